@@ -1,0 +1,1 @@
+"""Multi-task federated learning over the air."""

@@ -1,0 +1,56 @@
+"""The ``airsum`` command: its sub-commands, and how errors and signals end it."""
+
+import importlib
+import signal
+import sys
+
+import typer
+
+from dsp.errors import AirsumError, InputError
+
+# Each command is the function of that name in that module of ``airsum.commands``.
+COMMANDS = {
+    "init": "train",
+    "run": "train",
+    "link": "train",
+    "replay": "train",
+    "report": "report",
+    "study": "study",
+    "sweep": "sweep",
+    "reproduce": "reproduce",
+    "doctor": "bench",
+    "emulate": "bench",
+    "calibrate": "calibrate",
+    "server": "lab",
+    "device": "lab",
+    "keys": "lab",
+}
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="Multi-task federated learning over the air, on radios or on an emulator.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(lambda: None)
+    for name, module in COMMANDS.items():
+        try:  # SCAFFOLD
+            app.command(name)(getattr(importlib.import_module(f"airsum.commands.{module}"), name))
+        except (ModuleNotFoundError, AttributeError):
+            continue
+    return app
+
+
+def main() -> None:
+    # Unwinding the stack is what mutes the radios and closes the run folder.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        build()()
+    except AirsumError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,31 @@
+"""Results as strict JSON lines and as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hw.atomic import write_atomically
+
+
+def json_line(value: object) -> str:
+    """One line of strict JSON. NaN and infinity become null, and numpy values plain ones."""
+    return msgspec.json.encode(value, enc_hook=lambda array: array.tolist()).decode()
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """A table whose columns are the rows' keys, in order of first appearance."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    text = io.StringIO()
+    lines = [columns, *([row.get(key) for key in columns] for row in rows)]
+    csv.writer(text).writerows([_as_text(cell) for cell in line] for line in lines)
+    write_atomically(path, text.getvalue().encode())
+
+
+def _as_text(cell: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if risky else cell

@@ -1,0 +1,1 @@
+"""The server and device processes, their protocol, and the learning that they carry."""

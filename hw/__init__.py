@@ -1,0 +1,1 @@
+"""Radios and phase shifters, real and emulated, behind one set of interfaces."""

@@ -1,0 +1,35 @@
+"""The base of every settings type, and the field types that refer to files and code."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+
+class Settings(BaseModel):
+    """A section of the experiment file: frozen, strictly typed, and closed to unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+def beside(info: ValidationInfo, name: str) -> Path:
+    """``name`` as seen from the experiment file's folder (the validation context ``folder``)."""
+    folder = Path((info.context or {}).get("folder", "."))
+    return (folder / Path(name).expanduser()).absolute()
+
+
+def is_plugin(value: str) -> bool:
+    """Whether a setting has the form ``module:function``."""
+    module, _, function = value.rpartition(":")
+    return bool(module) and function.isidentifier()
+
+
+def anchor_plugin(value: str, info: ValidationInfo) -> str:
+    """Turn ``module:function`` into ``/folder/module.py:function`` if that file is there."""
+    module, _, function = value.rpartition(":")
+    file = beside(info, module if module.endswith(".py") else module.replace(".", "/") + ".py")
+    return f"{file}:{function}" if file.is_file() else value
+
+
+FilePath = Annotated[str, AfterValidator(lambda value, info: str(beside(info, value)))]
+"""A path, made absolute. Whoever opens it checks it: it may exist on another host only."""
