@@ -1,0 +1,87 @@
+"""Closed forms for channels drawn from CN(0, I) and independent updates of equal weight.
+
+``devices`` is the device count of each task, ``elements`` the antennas per sub-array, and ``bits``
+is ``None`` for continuous phase. Every device transmits at the power limit.
+"""
+
+import math
+from collections.abc import Sequence
+
+from dsp.arrays import Mapping
+
+
+def quantization_gain(bits: int | None, harmonic: int = 1) -> float:
+    """q, the mean of exp(j·harmonic·ε) over the phase error ε of a b-bit shifter."""
+    if bits is None:
+        return 1.0
+    half_step = harmonic * math.pi / (1 << bits)
+    return math.sin(half_step) / half_step
+
+
+def gain_mean(devices: int, elements: int, bits: int | None) -> float:
+    """m, the mean effective channel of a device at its own task's chain, with ``sum-phase``."""
+    return quantization_gain(bits) * math.sqrt(math.pi * elements / (4 * devices))
+
+
+def gain_variance(devices: int, bits: int | None) -> float:
+    """V, the variance of that effective channel."""
+    return 1 - gain_mean(devices, 1, bits) ** 2
+
+
+def real_gain_variance(devices: int, bits: int | None) -> float:
+    """The variance of its real part."""
+    return gain_variance(devices, bits) - (1 - quantization_gain(bits, 2) / devices) / 2
+
+
+def interference_power(tasks: int, elements: int, bits: int | None) -> float:
+    """Power per symbol from the other tasks in an output of ``sum-phase``, at √p = 1/L."""
+    return (tasks - 1) / gain_mean(1, elements, bits) ** 2
+
+
+def predicted_nmse_db(
+    combiner: str,
+    devices: Sequence[int],
+    elements: int,
+    bits: int | None,
+    snr_db: float,
+    mapping: Mapping,
+) -> float | None:
+    """The NMSE pooled over tasks, or ``None`` where there is no formula or no error.
+
+    Each task's result is the mean of its devices' updates, so it weighs 1/L in the pool.
+    """
+    counts = [count for count in devices if count > 0]
+    each = [
+        _nmse(combiner, count, sum(counts), len(devices), elements, bits, snr_db, mapping)
+        for count in counts
+    ]
+    error = sum(nmse / count for nmse, count in zip(each, counts, strict=True) if nmse is not None)
+    if None in each or error <= 0:
+        return None
+    return 10 * math.log10(error / sum(1 / count for count in counts))
+
+
+def _nmse(
+    combiner: str,
+    own: int,
+    total: int,
+    tasks: int,
+    elements: int,
+    bits: int | None,
+    snr_db: float,
+    mapping: Mapping,
+) -> float | None:
+    """The NMSE of one task, which has ``own`` of the ``total`` devices."""
+    noise = math.pow(10, -snr_db / 10)
+    antennas = tasks * elements
+    kept = 0.5 if mapping == "real" else 1.0  # the real part holds half of a circular error
+    if combiner == "sum-phase":
+        spread = real_gain_variance(own, bits) if mapping == "real" else gain_variance(own, bits)
+        return (spread + kept * (total - own + noise) / own) / gain_mean(own, elements, bits) ** 2
+    if combiner == "random-orthogonalization" and antennas > 1:
+        # Given the sum f, a device's channel is f/L plus an independent rest; E 1/‖f‖² = 1/(L(Nr−1)).
+        return kept * (total - 1 + noise) / (antennas - 1)
+    if combiner == "zero-forcing" and antennas > total:
+        # The mean of the inverse Wishart matrix (HᴴH)⁻¹ is I/(Nr − K).
+        return kept * noise / (antennas - total)
+    return None
