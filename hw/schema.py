@@ -1,5 +1,7 @@
 """The base of every settings type, and the field types that refer to files and code."""
 
+import difflib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -33,3 +35,13 @@ def anchor_plugin(value: str, info: ValidationInfo) -> str:
 
 FilePath = Annotated[str, AfterValidator(lambda value, info: str(beside(info, value)))]
 """A path, made absolute. Whoever opens it checks it: it may exist on another host only."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that suggests the valid name most like ``name``."""
+    (match,) = difflib.get_close_matches(name.lower(), list(valid), 1, 0.0)
+    return f'Did you mean "{match}"?'
+
+
+def not_one_of(value: str, valid: Sequence[str]) -> ValueError:
+    return ValueError(f'"{value}" is not one of {", ".join(valid)}. {nearest(value, valid)}')

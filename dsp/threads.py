@@ -1,0 +1,27 @@
+"""Spread array work over the cores. Results never depend on how many there are."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import current_thread
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_NAME = "dsp-worker"
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    # One per process, because threads do not survive a fork.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(min(cores or 1, 16), _NAME)
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """``[work(item) for item in items]``. Calls from inside ``work`` stay on their thread."""
+    items = list(items)
+    if len(items) < 2 or current_thread().name.startswith(_NAME):
+        return [work(item) for item in items]
+    return list(_pool(os.getpid()).map(work, items))

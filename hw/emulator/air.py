@@ -1,0 +1,123 @@
+"""The emulated air: a virtual clock, a channel, and what every antenna has radiated.
+
+Transmit chains put their signals on one grid of true time. Receive chains read that grid through
+the channel. Time moves only when somebody waits, so nothing depends on how loaded the host is, and
+every random draw is keyed by the seed and the time, so a run can resume from ``snapshot``.
+"""
+
+from collections.abc import Callable
+from threading import RLock
+
+import msgspec
+import numpy as np
+
+from dsp.arrays import Complex
+from hw.emulator.bank import EmulatedBank
+from hw.emulator.chains import RxChains, TxChains
+from hw.emulator.channel import ChannelModel
+from hw.emulator.faults import Faults
+from hw.layout import Layout
+
+ROUND_GAP_S = 0.05
+"""What training takes between two rounds, in the air's time."""
+_MEMORY_S = 0.5
+"""A capture must be read before the air is this far past its end."""
+
+
+class _Snapshot(msgspec.Struct):
+    time_s: float
+    restarts: list[int]
+
+
+class Air:
+    """Also the emulated bench's ``Clock``.
+
+    Attributes:
+        waiters: Called with the time that the air is about to reach. A radio that is fed by a
+            stream blocks there until it has been given its samples up to then.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.rate_hz = layout.radio.sample_rate_hz
+        self.room = ChannelModel(
+            layout.channel, layout.array.antennas, len(layout.devices), self.rate_hz, layout.seed
+        )
+        self.waiters: list[Callable[[float], None]] = []
+        self._time_s = 1.0
+        self._lock = RLock()
+        self._emissions: list[tuple[int, int, Complex]] = []
+        self._field: tuple[range, int, Complex] | None = None
+        self.bank = EmulatedBank(layout, self) if layout.analog else None
+        self.tx = [TxChains(self, plan) for plan in layout.transmitters]
+        ports = np.cumsum([0] + [len(plan.channels) for plan in layout.receivers])
+        self.rx = [RxChains(self, plan, int(ports[plan.index])) for plan in layout.receivers]
+        self.round = 0
+        self.channel, self.faults = self.room.draw(0), Faults(layout, 0)
+
+    def now(self) -> float:
+        return self._time_s
+
+    def sleep_until(self, time_s: float) -> None:
+        for waiter in self.waiters:
+            waiter(time_s)
+        with self._lock:
+            self._time_s = max(self._time_s, time_s)
+
+    def begin_round(self, round: int) -> None:
+        self.sleep_until(self._time_s + ROUND_GAP_S)
+        self.round = round
+        self.channel, self.faults = self.room.draw(round), Faults(self.layout, round)
+        self.cancel(list(range(len(self.layout.devices))), 0)
+
+    def snapshot(self) -> bytes:
+        return msgspec.json.encode(_Snapshot(self._time_s, [tx.restarts for tx in self.tx]))
+
+    def restore(self, snapshot: bytes) -> None:
+        state = msgspec.json.decode(snapshot, type=_Snapshot)
+        self._time_s = state.time_s
+        for tx, restarts in zip(self.tx, state.restarts, strict=True):
+            tx.restarts = restarts
+
+    def radiate(self, device: int, first: int, samples: Complex) -> None:
+        """Add a device's signal, from sample ``first`` of true time."""
+        if device in self.faults.silent:
+            return
+        with self._lock:
+            oldest = (self._time_s - _MEMORY_S) * self.rate_hz
+            self._emissions = [e for e in self._emissions if e[1] + len(e[2]) > oldest]
+            self._emissions.append((device, first, samples))
+            self._field = None
+
+    def cancel(self, devices: list[int], since: int | None = None) -> None:
+        """Take back what these devices would radiate from a sample of true time on, or from now."""
+        since = round(self._time_s * self.rate_hz) if since is None else since
+        with self._lock:
+            self._emissions = [
+                (device, first, samples[: since - first] if device in devices else samples)
+                for device, first, samples in self._emissions
+                if device not in devices or first < since
+            ]
+            self._field = None
+
+    def field(self, first: int, stop: int) -> tuple[int, Complex]:
+        """All that is radiated in this span of true time, as its start and ``(devices, time)``.
+
+        It is cut short where all is silent. Receivers that start a little apart share one copy.
+        """
+        with self._lock:
+            if self._field is None or not (first in self._field[0] and stop in self._field[0]):
+                slack = round(2 * self.layout.impairments.capture_jitter_s * self.rate_hz) + 64
+                span = range(first - slack, stop + slack)
+                self._field = span, *self._superpose(span)
+            return self._field[1:]
+
+    def _superpose(self, span: range) -> tuple[int, Complex]:
+        heard = [e for e in self._emissions if e[1] < span.stop and e[1] + len(e[2]) > span.start]
+        start = max(span.start, min((first for _, first, _ in heard), default=span.start))
+        stop = min(span.stop, max((first + len(x) for _, first, x in heard), default=span.start))
+        field = np.zeros((len(self.layout.devices), stop - start), np.complex64)
+        for device, first, samples in heard:
+            part = samples[max(0, start - first) : stop - first]
+            field[device, max(0, first - start) :][: len(part)] += part
+        return start, field

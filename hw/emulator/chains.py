@@ -1,0 +1,269 @@
+"""The analog side of an emulated radio: from DAC to antenna, and from antenna to ADC.
+
+The emulated driver and the virtual radios both sit on these.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dsp import frontend
+from dsp.arrays import Complex, Float
+from dsp.noise import add_noise, complex_normal, stream
+from dsp.ofdm import NOISE_PER_SAMPLE, RMS
+from dsp.resample import REACH, SEGMENT, knots, warp
+from dsp.threads import in_parallel
+from hw.emulator.channel import Channel, propagate
+from hw.emulator.oscillator import Oscillator
+from hw.layout import RadioPlan
+
+if TYPE_CHECKING:
+    from hw.emulator.air import Air
+
+RX_LEVEL = 0.15
+"""ADC amplitude over DAC amplitude, at the planned gains and unit channel gain."""
+_CHUNK_SAMPLES = 1 << 16
+
+
+@dataclass
+class ChainErrors:
+    """What is planted in each channel of a radio. Tests may read and edit it."""
+
+    gain: Complex
+    delay_s: Float
+    image: Complex
+    dc: Complex
+
+
+class _Chains:
+    """Attributes:
+    gain_db: Per channel. The stated SNR holds at the planned gain.
+    """
+
+    def __init__(self, air: Air, plan: RadioPlan, role: str) -> None:
+        self.air, self.plan, self.role = air, plan, role
+        self.impairments = spec = air.layout.impairments
+        self.oscillator = Oscillator(spec, air.layout.seed, role, plan.index)
+        self.gain_db = np.full(len(plan.channels), plan.gain_db)
+        rng = self.stream("chains")
+        gain, phase, delay, iq_gain, iq_phase = rng.uniform(-1, 1, (5, len(plan.channels)))
+        skews = zip(iq_gain * spec.iq_gain_db, iq_phase * spec.iq_phase_deg, strict=True)
+        self.errors = ChainErrors(
+            gain=10 ** (gain * spec.chain_gain_db / 20)
+            * np.exp(1j * np.radians(phase * spec.chain_phase_deg)),
+            delay_s=delay * spec.chain_delay_s,
+            image=np.array([frontend.image_coefficient(*skew) for skew in skews]),
+            dc=complex_normal(rng, gain.shape) * spec.dc_offset,
+        )
+        self.on_true_grid = not (
+            spec.crystal_ppm
+            or spec.drift_ppm_per_s
+            or spec.start_spread_s
+            or spec.capture_jitter_s
+            or spec.lo_phase_deg
+            or spec.phase_noise_deg
+            or spec.converter_offset_hz
+            or spec.chain_delay_s
+        )
+
+    def stream(self, purpose: str, *labels: int) -> np.random.Generator:
+        return stream(self.air.layout.seed, purpose, self.role, self.plan.index, *labels)
+
+    def retune(self) -> None:
+        """Let the LO lock anew, at another phase."""
+        self.oscillator.tunings += 1
+
+    @property
+    def origin(self) -> float:
+        """The sample count at true time zero."""
+        return 0.0 if self.on_true_grid else self.stream("origin").random()
+
+    def count_at(self, time_s: Float | float) -> Float:
+        """The radio's sample count at a true time."""
+        own_s = time_s + self.oscillator.gained_s(time_s)
+        return np.asarray(own_s * self.air.rate_hz + self.origin)
+
+    def time_of(self, count: Float | float) -> Float:
+        """The true time of a sample count."""
+        return self.oscillator.true_time_s((count - self.origin) / self.air.rate_hz)
+
+    def _gains(self) -> Complex:
+        return np.asarray(self.errors.gain * 10 ** ((self.gain_db - self.plan.gain_db) / 20))
+
+    def _unbalance(self, row: Complex, channel: int) -> None:
+        if self.errors.image[channel] or self.errors.dc[channel]:
+            frontend.widely_linear(row, 1, self.errors.image[channel], self.errors.dc[channel])
+
+    def _convert(self, row: Complex) -> None:
+        if self.impairments.converter_bits:
+            frontend.quantize(row, self.impairments.converter_bits)
+
+
+class TxChains(_Chains):
+    """Attributes:
+    restarts: Of the stream. Each gives its sample count another origin.
+    """
+
+    def __init__(self, air: Air, plan: RadioPlan) -> None:
+        super().__init__(air, plan, "tx")
+        self.devices = [air.layout.devices.index(name) for name in plan.devices]
+        self.restarts = 0
+
+    @property
+    def origin(self) -> float:
+        spread = self.impairments.start_spread_s * self.air.rate_hz
+        return self.stream("origin", self.restarts).uniform(-spread, spread) if spread else 0.0
+
+    def emit(self, start: int, samples: Complex) -> None:
+        """Radiate ``(channels, time)`` from sample count ``start``. Pieces join without a seam."""
+        spec, gains = self.impairments, self._gains()
+        if (
+            spec.converter_bits
+            or spec.compression
+            or self.errors.image.any()
+            or self.errors.dc.any()
+        ):
+            samples = np.array(samples, np.complex64, order="C")
+            for channel, row in enumerate(samples):
+                self._convert(row)
+                self._unbalance(row, channel)
+                if spec.compression:
+                    frontend.compress(row, -20 * math.log10(spec.compression))
+        first = start
+        if not self.on_true_grid:
+            first, samples = self._to_true_grid(start, samples)
+        for device, gain, row in zip(self.devices, gains, samples, strict=False):
+            self.air.radiate(device, first, row if gain == 1 else row * np.complex64(gain))
+
+    def _to_true_grid(self, start: int, samples: Complex) -> tuple[int, Complex]:
+        rate_hz, carrier_hz = self.air.rate_hz, self.air.layout.frequency_hz
+        margin = REACH + 2 + math.ceil(self.impairments.chain_delay_s * rate_hz)
+        first = math.floor(self.time_of(start) * rate_hz) - margin
+        count = math.ceil(self.time_of(start + samples.shape[1]) * rate_hz) + margin - first
+        time_s = (first + knots(count)) / rate_hz
+        delays = self.errors.delay_s[: len(samples), None] * rate_hz
+        cycles = self.oscillator.carrier_cycles(time_s, carrier_hz)
+        offset = self.oscillator.error(time_s[len(time_s) // 2]) * carrier_hz / rate_hz
+        return first, warp(samples, count, self.count_at(time_s) - start - delays, cycles, offset)
+
+    def cancel(self) -> None:
+        """Take back all that has not left the antenna yet."""
+        self.air.cancel(self.devices)
+
+
+class RxChains(_Chains):
+    def __init__(self, air: Air, plan: RadioPlan, first_port: int) -> None:
+        super().__init__(air, plan, "rx")
+        self.ports = slice(first_port, first_port + len(plan.channels))
+
+    def sample(self, start_s: float, count: int) -> Complex:
+        """What the ADCs give from their first sample after a true time. It does not move time."""
+        air, rate_hz = self.air, self.air.rate_hz
+        first = math.ceil(self.count_at(start_s) - 1e-6)
+        time_s = self.time_of(first + np.r_[0, count])
+        margin = air.channel.paths.shape[1] + 2 * SEGMENT
+        span = math.floor(time_s[0] * rate_hz) - margin, math.ceil(time_s[1] * rate_hz) + margin
+        field = air.field(*span)
+        out = np.empty((len(self.plan.channels), count), np.complex64)
+
+        def render(piece: tuple[int, int, Complex | None]) -> None:
+            at, stop, weights = piece
+            out[:, at:stop] = self._render(field, first + at, stop - at, weights)
+
+        in_parallel(render, self._pieces(count))
+        return out
+
+    def _pieces(self, count: int) -> Iterator[tuple[int, int, Complex | None]]:
+        """Stretches that fit the cache, within which the bank and the channel hold still."""
+        size = max(1024, _CHUNK_SAMPLES // len(self.plan.channels))
+        if doppler_hz := self.air.layout.channel.doppler_hz:
+            size = min(size, max(SEGMENT, round(0.004 * self.air.rate_hz / doppler_hz)))
+        steps: list[tuple[int, Complex | None]] = [(0, None)]
+        if self.air.bank:
+            steps = [(min(at, count), weights) for at, weights in self.air.bank.timeline()]
+        for (start, weights), stop in zip(
+            steps, [at for at, _ in steps[1:]] + [count], strict=True
+        ):
+            for at in range(start, stop, size):
+                yield at, min(at + size, stop), weights
+
+    def _render(
+        self, field: tuple[int, Complex], first: int, count: int, weights: Complex | None
+    ) -> Complex:
+        air, rate_hz = self.air, self.air.rate_hz
+        gains = self._gains() * RX_LEVEL
+        if self.on_true_grid:
+            samples = self._at_ports(field, first, count, weights, gains)
+        else:
+            time_s = self.time_of(first + knots(count))
+            margin = REACH + SEGMENT + math.ceil(self.impairments.chain_delay_s * rate_hz)
+            start = math.floor(time_s[0] * rate_hz) - margin
+            stop = math.ceil(time_s[-1] * rate_hz) + margin
+            carrier_hz, shift_hz = air.layout.frequency_hz, self.impairments.converter_offset_hz
+            offset_hz = self.oscillator.error(time_s[0]) * carrier_hz - shift_hz
+            samples = warp(
+                self._at_ports(field, start, stop - start, weights, gains),
+                -(-count // SEGMENT) * SEGMENT,
+                (time_s - self.errors.delay_s[:, None]) * rate_hz - start,
+                shift_hz * time_s - self.oscillator.carrier_cycles(time_s, carrier_hz),
+                -offset_hz / rate_hz,
+            )
+        # Noise is white across the whole sampled band, so it is added after the interpolation.
+        noise_var = NOISE_PER_SAMPLE * 10 ** (-air.layout.channel.snr_db / 10) * np.abs(gains) ** 2
+        if weights is not None:
+            noise_var = noise_var * np.sum(np.abs(weights[self.ports]) ** 2, axis=1)
+        rng = self.stream("noise", first)
+        if np.ptp(noise_var) == 0:
+            add_noise(samples, rng, noise_var[0])
+        else:
+            for row, var in zip(samples, noise_var, strict=True):
+                add_noise(row, rng, var)
+        if self.errors.image.any() or self.errors.dc.any():
+            for channel, row in enumerate(samples):
+                self._unbalance(row, channel)
+        self._convert(samples.reshape(-1))
+        return samples[:, :count]
+
+    def _at_ports(
+        self,
+        field: tuple[int, Complex],
+        first: int,
+        count: int,
+        weights: Complex | None,
+        gains: Complex,
+    ) -> Complex:
+        """The noiseless signal at this radio's inputs, on the grid of true time."""
+        air = self.air
+        history = air.channel.paths.shape[1] - 1
+        start, radiated = field
+        at, length = first - history - start, count + history
+        sent = radiated[:, max(at, 0) : max(at + length, 0)]
+        if sent.shape[1] == 0:
+            samples = np.zeros((len(gains), count), np.complex64)
+        else:
+            if sent.shape[1] < length:
+                sent, part = np.zeros((len(radiated), length), np.complex64), sent
+                sent[:, max(-at, 0) :][:, : part.shape[1]] = part
+            seen = Channel(self._fold(air.channel.paths, weights, gains), air.channel.shifts_hz)
+            samples = propagate(seen.taps((first + count / 2) / air.rate_hz), sent)
+        for index, tone in enumerate(air.faults.tones):
+            rng = stream(air.layout.seed, "tone", index, air.round)
+            arrival = complex_normal(rng, (air.layout.array.antennas, 1))
+            cycles = tone.offset_hz / air.rate_hz * np.arange(first, first + count)
+            wave = RMS * 10 ** (tone.power_db / 20) * np.exp(2j * np.pi * cycles)
+            samples += self._fold(arrival, weights, gains) * wave.astype(np.complex64)
+        return samples
+
+    def _fold(self, paths: Complex, weights: Complex | None, gains: Complex) -> Complex:
+        """From ``(..., antennas, sources)`` to this radio's ports: through the bank and the gains."""
+        if weights is None:
+            at_ports = paths[..., self.ports, :]
+        else:
+            sub_arrays = paths.reshape(*paths.shape[:-2], *weights.shape, -1)[..., self.ports, :, :]
+            at_ports = np.einsum("nm,...nmk->...nk", weights[self.ports], sub_arrays)
+        return np.asarray(at_ports * gains[:, None], np.complex64)

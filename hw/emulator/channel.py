@@ -1,0 +1,117 @@
+"""Draw the channel. A draw is plain data, and ``propagate`` applies it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dsp.arrays import Complex, Float
+from dsp.errors import InputError
+from dsp.noise import complex_normal, stream
+from hw.emulator.settings import ChannelSettings
+
+_DOPPLER_PATHS = 16
+
+
+@dataclass(frozen=True)
+class Channel:
+    """``taps(t) = Σ paths[i] · exp(2πj · shifts_hz[i] · t)``.
+
+    Attributes:
+        paths: ``(paths, taps, antennas, devices)``, with taps one sample apart.
+    """
+
+    paths: Complex
+    shifts_hz: Float
+
+    def taps(self, time_s: float) -> Complex:
+        if not self.shifts_hz.any():
+            return self.paths[0]  # type: ignore[no-any-return]
+        turns = np.exp(2j * np.pi * self.shifts_hz * time_s).astype(np.complex64)
+        return np.tensordot(turns, self.paths, 1)
+
+
+def propagate(taps: Complex, sent: Complex) -> Complex:
+    """From ``(devices, time + taps − 1)`` to ``(ports, time)``. The first samples are history."""
+    count, ports, _ = taps.shape
+    if count == 1:
+        return np.asarray(taps[0] @ sent)
+    length = sent.shape[1] - count + 1
+    delayed = np.concatenate([sent[:, count - 1 - tap :][:, :length] for tap in range(count)])
+    return np.asarray(taps.transpose(1, 0, 2).reshape(ports, -1) @ delayed)
+
+
+def delay_profile(taps: int, spread_samples: float) -> Float:
+    """Exponentially decaying tap powers that sum to one and have this rms delay spread."""
+    from scipy.optimize import brentq
+
+    delays = np.arange(taps)
+
+    def powers(decay: float) -> Float:
+        return np.asarray(decay**delays / np.sum(decay**delays))
+
+    def excess(decay: float) -> float:
+        weights = powers(decay)
+        return float(weights @ delays**2 - (weights @ delays) ** 2 - spread_samples**2)
+
+    if excess(1.0) < 0:
+        raise InputError(
+            f"channel.delay_spread_s: {taps} taps cannot spread over {spread_samples:.3g} samples "
+            "rms. Raise channel.taps."
+        )
+    return powers(brentq(excess, 0.0, 1.0))
+
+
+class ChannelModel:
+    """A room. Angles and path losses belong to it, and fading to each draw."""
+
+    def __init__(
+        self, settings: ChannelSettings, antennas: int, devices: int, rate_hz: float, seed: int
+    ) -> None:
+        self._settings, self._seed, self._shape = settings, seed, (antennas, devices)
+        rng = stream(seed, "room")
+        spread = rng.permutation(np.linspace(-0.5, 0.5, devices)) * (devices > 1)
+        losses_db = settings.path_loss_db or spread * settings.path_loss_spread_db
+        self.gains = 10 ** (-np.asarray(losses_db) / 20)
+        self.angles_deg = np.asarray(settings.angles_deg or rng.uniform(-60, 60, devices))
+        self._profile = np.ones(1)
+        if settings.model == "multipath":
+            self._profile = delay_profile(settings.taps, settings.delay_spread_s * rate_hz)
+        self.measured = None
+        if settings.file:
+            from hw.files.channels import read_channels
+
+            self.measured = read_channels(Path(settings.file))
+
+    def draw(self, round: int) -> Channel:
+        settings = self._settings
+        rng = stream(self._seed, "fading", round if settings.fading == "per-round" else 0)
+        moving = _DOPPLER_PATHS if settings.doppler_hz else 1
+        # Arrivals evenly spread in angle give Jakes's autocorrelation J₀(2π f τ).
+        shifts_hz = settings.doppler_hz * np.cos(np.pi * (np.arange(moving) + 0.5) / moving)
+        if self.measured is not None:
+            antennas, devices = self._shape
+            rows = self.measured.draw(rng, 1, devices, antennas)[None]
+            paths = (
+                rows * complex_normal(rng, (moving, 1, 1, devices), 1 / moving)
+                if moving > 1
+                else rows
+            )
+        else:
+            paths = complex_normal(rng, (moving, len(self._profile), *self._shape), 1 / moving)
+            paths = paths * np.sqrt(self._profile)[:, None, None]
+        if settings.model == "rician":
+            direct_share = 1 / (1 + 10 ** (-settings.k_factor_db / 10))
+            direct = np.sqrt(direct_share) * self._line_of_sight(rng)[None, None]
+            paths = paths * np.sqrt(1 - direct_share)
+            if moving > 1:
+                paths, shifts_hz = np.concatenate([direct, paths]), np.r_[0.0, shifts_hz]
+            else:
+                paths = paths + direct
+        return Channel((paths * self.gains).astype(np.complex64), shifts_hz)
+
+    def _line_of_sight(self, rng: np.random.Generator) -> Complex:
+        """Antenna m leads antenna 0 by ``m · spacing · sin(angle)`` cycles."""
+        antennas, devices = self._shape
+        steps = self._settings.spacing_wavelengths * np.sin(np.radians(self.angles_deg))
+        return np.exp(2j * np.pi * (np.outer(np.arange(antennas), steps) + rng.random(devices)))

@@ -1,0 +1,219 @@
+"""From the settings to the list of radios: which there are, and whom each serves."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from dsp.errors import InputError
+from hw.emulator.settings import ChannelSettings, Impairments
+from hw.schema import is_plugin, nearest
+from hw.settings import REAL_BANKS, ArraySettings, RadioSettings, RxSettings, TxSettings
+
+EMULATED_FREQUENCY_HZ = 915e6
+EMULATED_TX_GAIN_DB = -30.0
+EMULATED_RX_GAIN_DB = 30.0
+
+
+class RadioPlan(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a driver needs to open one radio.
+
+    Attributes:
+        name: How messages name it.
+        index: Its place among the transmitters, or among the receivers.
+        devices: Of a transmitter, one per channel.
+    """
+
+    name: str
+    index: int
+    driver: str
+    virtual: bool
+    address: str
+    channels: tuple[int, ...]
+    devices: tuple[str, ...]
+    gain_db: float
+    frequency_hz: float
+    sample_rate_hz: float
+    external_clock: bool
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A whole bench. ``check`` says whether its parts fit together.
+
+    Attributes:
+        tasks: Name and device count of each task.
+    """
+
+    array: ArraySettings
+    channel: ChannelSettings
+    radio: RadioSettings
+    tasks: tuple[tuple[str, int], ...]
+    seed: int
+
+    @cached_property
+    def devices(self) -> list[str]:
+        """Every device's name. Its place here is its number everywhere."""
+        return [f"{name}/{index}" for name, count in self.tasks for index in range(count)]
+
+    @cached_property
+    def task_of(self) -> list[int]:
+        return [task for task, (_, count) in enumerate(self.tasks) for _ in range(count)]
+
+    @property
+    def analog(self) -> bool:
+        return self.array.mode == "analog"
+
+    @property
+    def elements(self) -> int:
+        return self.array.antennas // len(self.tasks)
+
+    @property
+    def ports(self) -> int:
+        """Signals that are digitized: chains in analog mode, and otherwise antennas."""
+        return len(self.tasks) if self.analog else self.array.antennas
+
+    @property
+    def frequency_hz(self) -> float:
+        return self.radio.frequency_hz or EMULATED_FREQUENCY_HZ
+
+    @cached_property
+    def impairments(self) -> Impairments:
+        return self.radio.impairments.over(self.radio.profile)
+
+    @property
+    def shares_clock(self) -> bool:
+        if self.radio.on_air_emulator:
+            return not (self.impairments.crystal_ppm or self.impairments.drift_ppm_per_s)
+        return self.radio.clock == "external"
+
+    @cached_property
+    def transmitters(self) -> list[RadioPlan]:
+        units = self.radio.tx or [TxSettings(devices=[name]) for name in self.devices]
+        return [self._plan(index, unit) for index, unit in enumerate(units)]
+
+    @cached_property
+    def receivers(self) -> list[RadioPlan]:
+        ideal = self.radio.driver == "emulated" and self.radio.profile == "ideal"
+        size = self.ports if ideal else 2
+        units = self.radio.rx or [
+            RxSettings(channels=list(range(min(size, self.ports - first))))
+            for first in range(0, self.ports, size)
+        ]
+        return [self._plan(index, unit) for index, unit in enumerate(units)]
+
+    def _plan(self, index: int, unit: TxSettings | RxSettings) -> RadioPlan:
+        if isinstance(unit, TxSettings):
+            devices, channels = tuple(unit.devices), tuple(range(len(unit.devices)))
+            role, gain_db = "tx", EMULATED_TX_GAIN_DB
+        else:
+            devices, channels = (), tuple(unit.channels)
+            role, gain_db = "rx", EMULATED_RX_GAIN_DB
+        details = ", ".join(filter(None, [*devices, unit.address]))
+        return RadioPlan(
+            name=f"{role} {index} ({details})" if details else f"{role} {index}",
+            index=index,
+            driver="emulated"
+            if self.radio.driver == "emulated"
+            else unit.driver or self.radio.driver,
+            virtual=self.radio.virtual,
+            address=unit.address or "",
+            channels=channels,
+            devices=devices,
+            gain_db=gain_db if unit.gain_db is None else unit.gain_db,
+            frequency_hz=self.frequency_hz,
+            sample_rate_hz=self.radio.sample_rate_hz,
+            external_clock=self.shares_clock,
+        )
+
+    def check(self) -> None:
+        """Raise ``InputError``, naming the key, if this bench cannot exist."""
+        tasks, antennas = len(self.tasks), self.array.antennas
+        if antennas % tasks:
+            fit = max(tasks, round(antennas / tasks) * tasks)
+            raise InputError(
+                f"array.antennas: {antennas} do not divide evenly among {tasks} tasks. Try {fit}."
+            )
+        if self.analog and not self.shares_clock:
+            fix = 'profile = "shared-clock"' if self.radio.on_air_emulator else 'clock = "external"'
+            raise InputError(
+                'array.mode: "analog" cannot work with free-running clocks, because phases must '
+                f'hold from sounding to payload. Use radio.{fix}, or mode = "capture".'
+            )
+        self._check_wiring()
+        if self.radio.on_air_emulator:
+            self._check_emulated()
+        else:
+            self._check_real()
+
+    def _check_wiring(self) -> None:
+        served = Counter(name for plan in self.transmitters for name in plan.devices)
+        for name in served.keys() - set(self.devices):
+            raise InputError(
+                f'radio.tx: no device is called "{name}". {nearest(name, self.devices)}'
+            )
+        for name in self.devices:
+            if served[name] != 1:
+                raise InputError(f'radio.tx: "{name}" needs one channel, and has {served[name]}.')
+        channels = sum(len(plan.channels) for plan in self.receivers)
+        if channels != self.ports:
+            what = "tasks (analog mode has a chain for each)" if self.analog else "antennas"
+            raise InputError(f"radio.rx: {channels} channels are listed for {self.ports} {what}.")
+        for plan in self.receivers:
+            if len(set(plan.channels)) < len(plan.channels):
+                raise InputError(f"radio.rx.{plan.index}.channels: a channel is listed twice.")
+        addresses = Counter(plan.address for plan in self.transmitters + self.receivers)
+        for address, uses in addresses.items():
+            # Radios that hang off different hosts may well have one address, such as a Pluto's own.
+            if address and uses > 1 and [p.address for p in self.receivers].count(address) > 1:
+                raise InputError(f'radio.rx: "{address}" is listed twice. Give each radio its own.')
+
+    def _check_emulated(self) -> None:
+        if self.radio.virtual and self.radio.driver == "emulated":
+            raise InputError(
+                'radio.virtual: it needs a real driver. Set driver = "pluto" or "usrp".'
+            )
+        for plan in self.transmitters + self.receivers:
+            if is_plugin(plan.driver):
+                raise InputError(f"radio.virtual: there is no virtual radio for {plan.driver}.")
+        real_bank = self.array.bank in REAL_BANKS or is_plugin(self.array.bank)
+        if self.analog and real_bank and not (self.radio.virtual and self.array.bank in REAL_BANKS):
+            raise InputError(f'array.bank: "{self.array.bank}" cannot steer emulated radios.')
+        for key in ("angles_deg", "path_loss_db"):
+            values = getattr(self.channel, key)
+            if values is not None and len(values) != len(self.devices):
+                raise InputError(
+                    f"channel.{key}: {len(values)} values are given for {len(self.devices)} devices."
+                )
+        for index, fault in enumerate(self.radio.fault):
+            if fault.device is not None and fault.device not in self.devices:
+                raise InputError(
+                    f'radio.fault.{index}.device: no device is called "{fault.device}". '
+                    + nearest(fault.device, self.devices)
+                )
+            if fault.receiver is not None and fault.receiver >= len(self.receivers):
+                raise InputError(
+                    f"radio.fault.{index}.receiver: the last is {len(self.receivers) - 1}."
+                )
+
+    def _check_real(self) -> None:
+        if self.radio.frequency_hz is None:
+            raise InputError("radio.frequency_hz: real radios need one that you may transmit on.")
+        for role, units in (("tx", self.radio.tx), ("rx", self.radio.rx)):
+            if not units:
+                raise InputError(f"radio.{role}: real radios must be listed, as [[radio.{role}]].")
+            for index, unit in enumerate(units):
+                if not (unit.address or "").strip():
+                    raise InputError(f"radio.{role}.{index}.address: a real radio needs one.")
+                if unit.gain_db is None:
+                    raise InputError(f"radio.{role}.{index}.gain_db: a real radio needs one.")
+                if unit.driver == "emulated":
+                    raise InputError(f"radio.{role}.{index}.driver: the other radios are real.")
+        if self.analog and self.array.bank not in REAL_BANKS and not is_plugin(self.array.bank):
+            raise InputError(
+                f'array.bank: "{self.array.bank}" is emulated. Real radios need "adar1000", '
+                '"phaser" or "module:function".'
+            )
+        if self.radio.fault:
+            raise InputError("radio.fault: faults can be injected only into emulated radios.")
