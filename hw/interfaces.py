@@ -40,6 +40,7 @@ class RadioInfo(msgspec.Struct, frozen=True, kw_only=True):
             is off by, either way. Zero means exact to a fraction of a sample.
         clock_ppm: Tolerance of its crystal. Zero means locked to the bench's one reference.
         lead_s: How long ahead ``send`` or ``arm`` must be called.
+        details: Facts for people to read, such as firmware, ranges and clock lock.
     """
 
     name: str
@@ -50,6 +51,7 @@ class RadioInfo(msgspec.Struct, frozen=True, kw_only=True):
     uncertainty_s: float
     clock_ppm: float
     lead_s: float = 0.0
+    details: dict[str, str] = {}
 
 
 Outcome: TypeAlias = Literal["sent", "late", "underflow"]
