@@ -3,18 +3,24 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
-from dsp.errors import RadioError
+from dsp.errors import AirsumError, InputError, RadioError
 from dsp.threads import in_parallel
+from hw.drivers.converter import InvertedReceiver, InvertedTransmitter
 from hw.emulator.air import Air
 from hw.emulator.radios import EmulatedReceiver
 from hw.emulator.remote import AirServer, RemoteTransmitter
-from hw.interfaces import Bank, Capture, Clock, RadioInfo, Receiver, Transmitter
+from hw.interfaces import Bank, Capture, Clock, HostClock, RadioInfo, Receiver, Transmitter
 from hw.layout import Layout, RadioPlan
+from hw.plugins import load_plugin
+from hw.settings import REAL_BANKS
 from hw.wire import Endpoint
+
+if TYPE_CHECKING:
+    from hw.virtual.iiod.rack import Rack
 
 
 class World(Protocol):
@@ -30,12 +36,89 @@ class World(Protocol):
 
 
 @dataclass(frozen=True)
+class RealWorld:
+    """Around real drivers, whose radios start afresh when opened. Virtual ones have an ``air``."""
+
+    air: Air | None = None
+
+    def begin_round(self, round: int) -> None:
+        if self.air:
+            self.air.begin_round(round)
+
+    def snapshot(self) -> bytes:
+        return b""
+
+    def restore(self, snapshot: bytes) -> None:
+        """Nothing was saved."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A bench before any radio is opened, so that each can be opened, and fail, by itself.
+
+    Attributes:
+        transmitters: For ``open_transmitter``. Virtual Plutos have their own addresses here.
+        air: Where transmitters find the emulated air, if there is one.
+        emulator: That air itself, for tests. The link never reads it.
+        rack: The virtual Plutos and ADAR1000s, for tests.
+        notes: What a user should know about how it was set up.
+    """
+
+    layout: Layout
+    clock: Clock
+    world: World
+    transmitters: Sequence[RadioPlan]
+    receivers: Sequence[RadioPlan]
+    air: Endpoint | None = None
+    emulator: Air | None = None
+    rack: "Rack | None" = None
+    notes: Sequence[str] = ()
+
+    def open_receiver(self, plan: RadioPlan) -> Receiver:
+        """Open one of ``receivers``. The caller closes it."""
+        receiver: Receiver
+        if plan.driver == "emulated":
+            assert self.emulator
+            receiver = EmulatedReceiver(self.emulator.rx[plan.index])
+        elif plan.driver == "pluto":
+            from hw.drivers.pluto.receiver import PlutoReceiver
+
+            receiver = PlutoReceiver(plan, self.clock)
+        elif plan.driver == "usrp":
+            from hw.drivers.usrp import UsrpReceiver, load_uhd
+
+            if self.emulator:
+                from hw.virtual.uhd import stand_in_for_receiver
+
+                uhd = stand_in_for_receiver(plan, self.emulator)
+            else:
+                uhd = load_uhd()
+            receiver = UsrpReceiver(plan, self.clock, uhd)
+        else:
+            receiver = _call_plugin(plan.name, plan.driver, plan, "rx", self.clock)
+        return InvertedReceiver(receiver) if plan.inverted else receiver
+
+    def open_bank(self) -> Bank | None:
+        """Open the bank, which only analog mode has. The caller closes it."""
+        array = self.layout.array
+        if not self.layout.analog:
+            return None
+        if array.bank in REAL_BANKS:
+            from hw.drivers.adar1000 import Adar1000Bank
+
+            address = self.rack.bank_address if self.rack else array.bank_address
+            return Adar1000Bank(self.layout, address or "", self.clock)
+        if self.emulator:
+            return self.emulator.bank
+        bank: Bank = _call_plugin("bank", array.bank, self.layout)
+        return bank
+
+
+@dataclass(frozen=True)
 class Bench:
     """The server's side, open, and the plans from which the transmitters can be opened.
 
-    Attributes:
-        air: Where transmitters find the emulated air, if there is one.
-        notes: What a user should know about how it was set up.
+    ``air``, ``notes``, ``emulator`` and ``rack`` are those of its ``Site``.
     """
 
     layout: Layout
@@ -46,6 +129,8 @@ class Bench:
     transmitters: Sequence[RadioPlan]
     air: Endpoint | None = None
     notes: Sequence[str] = ()
+    emulator: Air | None = None
+    rack: "Rack | None" = None
 
     def capture(self, start_s: float, count: int) -> list[Capture]:
         """The same stretch of time from every receiver, as nearly as they manage."""
@@ -55,33 +140,104 @@ class Bench:
 
 
 @contextmanager
-def open_bench(layout: Layout, air_at: Endpoint | None = None) -> Iterator[Bench]:
-    """Open the receivers and the bank, and start whatever is emulated.
+def open_site(layout: Layout, air_at: Endpoint | None = None) -> Iterator[Site]:
+    """Start whatever is emulated, and open no radio.
 
     Args:
         air_at: Where an emulated air listens for transmitters. By default, a private local port.
     """
+    transmitters, receivers = layout.transmitters, layout.receivers
+    if not layout.radio.on_air_emulator:
+        yield Site(layout, HostClock(), RealWorld(), transmitters, receivers)
+        return
+    with ExitStack() as stack:
+        air, rack = Air(layout), None
+        server = stack.enter_context(closing(AirServer(air, air_at or Endpoint.private())))
+        plutos = any(plan.driver == "pluto" for plan in transmitters + receivers)
+        if plutos or (layout.analog and layout.array.bank in REAL_BANKS):
+            from hw.virtual.iiod.rack import Rack
+
+            local = server.endpoint.host.startswith("127.")
+            if not local and any(plan.driver == "pluto" for plan in transmitters):
+                raise InputError(
+                    "radio.virtual: virtual Plutos serve this host only, so devices on other "
+                    'hosts cannot reach them. Use radio.driver = "emulated" across hosts.'
+                )
+            rack = stack.enter_context(closing(Rack(air)))
+            transmitters, receivers = rack.transmitters, rack.receivers
+        skipped = air.room.measured.skipped if air.room.measured else 0
+        notes = [f"{skipped} rows of the channel file have gaps, and are skipped"] * bool(skipped)
+        world = RealWorld(air) if layout.radio.virtual else air
+        yield Site(layout, air, world, transmitters, receivers, server.endpoint, air, rack, notes)
+
+
+@contextmanager
+def open_bench(layout: Layout, air_at: Endpoint | None = None) -> Iterator[Bench]:
+    """Open a site, its receivers and its bank. ``air_at`` is as for ``open_site``."""
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1, "blas"))  # the work is already spread over threads
-        if layout.radio.driver != "emulated":
-            raise RadioError("SCAFFOLD: drivers")
-        air = Air(layout)
-        server = stack.enter_context(closing(AirServer(air, air_at or Endpoint.private())))
-        receivers = [EmulatedReceiver(chains) for chains in air.rx]
-        measured = air.room.measured
-        skipped = measured.skipped if measured else 0
-        notes = (
-            [f"{skipped} rows of the channel file have gaps, and are skipped"] if skipped else []
-        )
+        site = stack.enter_context(open_site(layout, air_at))
+        receivers = [
+            stack.enter_context(closing(site.open_receiver(plan))) for plan in site.receivers
+        ]
+        check_serials([receiver.info for receiver in receivers])
+        if bank := site.open_bank():
+            stack.callback(bank.close)
         yield Bench(
-            layout, air, air, receivers, air.bank, layout.transmitters, server.endpoint, notes
+            layout,
+            site.clock,
+            site.world,
+            receivers,
+            bank,
+            site.transmitters,
+            site.air,
+            site.notes,
+            site.emulator,
+            site.rack,
         )
 
 
 def open_transmitter(plan: RadioPlan, air: Endpoint | None) -> Transmitter:
     """Open one of ``Bench.transmitters``, in any process. The caller closes it."""
-    assert air
-    return RemoteTransmitter(plan, air)
+    transmitter: Transmitter
+    if plan.driver == "emulated":
+        assert air
+        transmitter = RemoteTransmitter(plan, air)
+    elif plan.driver == "pluto":
+        from hw.drivers.pluto.transmitter import PlutoTransmitter
+        from hw.virtual.iiod.clock import RackClock
+
+        transmitter = PlutoTransmitter(plan, RackClock(plan) if plan.virtual else HostClock())
+    elif plan.driver == "usrp":
+        from hw.drivers.usrp import UsrpTransmitter, load_uhd
+
+        if plan.virtual:
+            from hw.virtual.uhd import stand_in_for_transmitter
+
+            assert air
+            uhd = stand_in_for_transmitter(plan, air)
+        else:
+            uhd = load_uhd()
+        transmitter = UsrpTransmitter(plan, uhd)
+    else:
+        transmitter = _call_plugin(plan.name, plan.driver, plan, "tx", HostClock())
+    return InvertedTransmitter(transmitter) if plan.inverted else transmitter
+
+
+def _call_plugin(name: str, reference: str, *arguments: object) -> Any:
+    function = load_plugin(reference)
+    try:
+        opened = function(*arguments)
+    except AirsumError:
+        raise
+    except Exception as error:
+        raise RadioError(f"{name}: {reference} raised {type(error).__name__}: {error}") from error
+    if not (hasattr(opened, "info") and hasattr(opened, "close")):
+        raise RadioError(
+            f"{name}: {reference} returned {type(opened).__name__}. It must return an object "
+            "with the members that hw.interfaces lists."
+        )
+    return opened
 
 
 def check_serials(radios: Sequence[RadioInfo]) -> None:

@@ -14,6 +14,9 @@ from hw.settings import REAL_BANKS, ArraySettings, RadioSettings, RxSettings, Tx
 EMULATED_FREQUENCY_HZ = 915e6
 EMULATED_TX_GAIN_DB = -30.0
 EMULATED_RX_GAIN_DB = 30.0
+PHASER_BAND_HZ = 10.0e9, 10.5e9
+PHASER_IF_HZ = 2.2e9
+ADAR1000_CHANNELS = 4
 
 
 class RadioPlan(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +26,8 @@ class RadioPlan(msgspec.Struct, frozen=True, kw_only=True):
         name: How messages name it.
         index: Its place among the transmitters, or among the receivers.
         devices: Of a transmitter, one per channel.
+        frequency_hz: What the radio tunes to. Behind a converter, that is not the carrier.
+        inverted: Its converter mirrors the spectrum. The bench undoes that, not the driver.
     """
 
     name: str
@@ -36,6 +41,7 @@ class RadioPlan(msgspec.Struct, frozen=True, kw_only=True):
     frequency_hz: float
     sample_rate_hz: float
     external_clock: bool
+    inverted: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,19 @@ class Layout:
 
     @property
     def frequency_hz(self) -> float:
-        return self.radio.frequency_hz or EMULATED_FREQUENCY_HZ
+        """The carrier in the air."""
+        default_hz = sum(PHASER_BAND_HZ) / 2 if self.phaser else EMULATED_FREQUENCY_HZ
+        return self.radio.frequency_hz or default_hz
+
+    @property
+    def phaser(self) -> bool:
+        return self.analog and self.array.bank == "phaser"
+
+    @property
+    def phaser_lo_hz(self) -> float:
+        """The LO of the Phaser's mixers, above the carrier."""
+        chosen_hz = self.radio.rx[0].converter_lo_hz if self.radio.rx else None
+        return chosen_hz or self.frequency_hz + PHASER_IF_HZ
 
     @cached_property
     def impairments(self) -> Impairments:
@@ -111,20 +129,27 @@ class Layout:
             devices, channels = (), tuple(unit.channels)
             role, gain_db = "rx", EMULATED_RX_GAIN_DB
         details = ", ".join(filter(None, [*devices, unit.address]))
+        driver = "emulated" if self.radio.driver == "emulated" else unit.driver or self.radio.driver
+        lo_hz = unit.converter_lo_hz or 0.0
+        if self.phaser and role == "rx":
+            lo_hz = self.phaser_lo_hz
+        elif self.phaser and not self.radio.tx:  # made-up transmitters get made-up converters
+            lo_hz = self.frequency_hz - PHASER_IF_HZ
+        # Among emulated radios, only virtual Plutos model the converter's mirror.
+        mirrors = driver == "pluto" or not self.radio.on_air_emulator
         return RadioPlan(
             name=f"{role} {index} ({details})" if details else f"{role} {index}",
             index=index,
-            driver="emulated"
-            if self.radio.driver == "emulated"
-            else unit.driver or self.radio.driver,
+            driver=driver,
             virtual=self.radio.virtual,
             address=unit.address or "",
             channels=channels,
             devices=devices,
             gain_db=gain_db if unit.gain_db is None else unit.gain_db,
-            frequency_hz=self.frequency_hz,
+            frequency_hz=abs(self.frequency_hz - lo_hz),
             sample_rate_hz=self.radio.sample_rate_hz,
             external_clock=self.shares_clock,
+            inverted=mirrors and lo_hz > self.frequency_hz,
         )
 
     def check(self) -> None:
@@ -135,17 +160,46 @@ class Layout:
             raise InputError(
                 f"array.antennas: {antennas} do not divide evenly among {tasks} tasks. Try {fit}."
             )
+        fix = 'profile = "shared-clock"' if self.radio.on_air_emulator else 'clock = "external"'
         if self.analog and not self.shares_clock:
-            fix = 'profile = "shared-clock"' if self.radio.on_air_emulator else 'clock = "external"'
             raise InputError(
                 'array.mode: "analog" cannot work with free-running clocks, because phases must '
                 f'hold from sounding to payload. Use radio.{fix}, or mode = "capture".'
+            )
+        units = [*self.radio.tx, *self.radio.rx]
+        if any(unit.converter_lo_hz for unit in units) and not self.shares_clock:
+            raise InputError(
+                "radio: converter_lo_hz needs one reference for radios and converters, because a "
+                f"free-running radio's rate error is read off its carrier. Use radio.{fix}."
             )
         self._check_wiring()
         if self.radio.on_air_emulator:
             self._check_emulated()
         else:
             self._check_real()
+        if self.analog and self.array.bank in REAL_BANKS:
+            self._check_adar1000()
+
+    def _check_adar1000(self) -> None:
+        if not (self.radio.virtual or (self.array.bank_address or "").strip()):
+            raise InputError("array.bank_address: a real bank needs one.")
+        if self.elements != ADAR1000_CHANNELS and (
+            self.phaser or self.elements % ADAR1000_CHANNELS
+        ):
+            raise InputError(
+                f"array.antennas: an ADAR1000 has {ADAR1000_CHANNELS} elements, which all serve "
+                f"one task. Try {ADAR1000_CHANNELS * len(self.tasks)}."
+            )
+        if not self.phaser:
+            return
+        if len(self.tasks) > 2:
+            raise InputError("array.bank: the Phaser has two sub-arrays, so two tasks at most.")
+        if not PHASER_BAND_HZ[0] <= self.frequency_hz <= PHASER_BAND_HZ[1]:
+            raise InputError("radio.frequency_hz: the Phaser receives from 10e9 to 10.5e9.")
+        if [plan.channels for plan in self.receivers] != [tuple(range(self.ports))]:
+            raise InputError(
+                f"radio.rx: the Phaser feeds one radio, with channels = {list(range(self.ports))}."
+            )
 
     def _check_wiring(self) -> None:
         served = Counter(name for plan in self.transmitters for name in plan.devices)

@@ -55,7 +55,9 @@ class ArraySettings(Settings):
         description='For analog mode. Emulated: "ideal", "rough", or a folder of Touchstone files. '
         'Real: "adar1000", "phaser", or "module:function".',
     )
-    bank_address: str | None = Field(None, description="Where a real bank is.")
+    bank_address: str | None = Field(
+        None, description='Where a real bank is, such as "ip:phaser.local".'
+    )
     bank_speed: Literal["fast", "slow"] = Field(
         "fast",
         description="An emulated bank steps within a capture, or takes one beam per capture.",
@@ -72,6 +74,9 @@ class _Unit(Settings):
     address: str | None = Field(None, description="Required on a real radio.")
     gain_db: float | None = Field(None, ge=-100, le=100, description="Required on a real radio.")
     driver: Driver | None = Field(None, description="If it differs from radio.driver.")
+    converter_lo_hz: float | None = Field(
+        None, ge=1e6, le=1e12, description="LO of a mixer between this radio and its antennas."
+    )
 
 
 class TxSettings(_Unit):
