@@ -1,0 +1,123 @@
+"""Samples from a CSV file, a .npz file or a folder of IDX files."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsp.arrays import Float
+from dsp.errors import InputError
+from fl_nodes.learning.samples import Samples, Source
+from hw.files import numerals
+from hw.files.arrays import read_npz
+from hw.files.guard import reading
+from hw.files.idx import read_idx
+from hw.files.table import Table, column_key, read_table
+
+_IDX_NAME = re.compile(r"(train|t10k|test)[-_.](images|labels)(?:[-_.]idx\d?[-_.\w]*|\.gz)?$")
+_INPUT_ARRAYS = ("x", "inputs", "features", "images", "data")
+_LABEL_ARRAYS = ("label", "labels", "y", "target", "targets")
+
+
+def read_csv_samples(path: Path, label: str, ignored: list[str]) -> Samples:
+    """Every named column but the label and the ignored ones is a feature."""
+    key = column_key(label)
+    table = read_table(
+        path,
+        is_header=lambda cells: key in map(column_key, cells) and sum(map(bool, cells)) > 1,
+        wanted=f"a column {label!r} beside the features (the task's `label` names that column)",
+    )
+    keys = [column_key(name) for name in table.names]
+    left_out = {"", key, *map(column_key, ignored)}
+    for name, count in Counter(keys).items():
+        if count > 1 and (name == key or name not in left_out):
+            raise InputError(f"{path} has {count} columns named {name!r}")
+    for column in range(1, len(keys)):  # a first column without a name holds row numbers
+        if not keys[column] and any(texts := table.texts(column)):
+            row = next(row for row, text in enumerate(texts) if text)
+            raise table.fault(row, column, "this column has values, but no name in the header")
+    features = [column for column, name in enumerate(keys) if name not in left_out]
+    if not features:
+        raise InputError(f"{path} has no columns left for features")
+    try:
+        inputs = _complete_numbers(table, features)
+    except InputError as error:
+        raise InputError(f"{error}. The task's `ignore_columns` leaves a column out") from None
+    return Samples(inputs, _csv_labels(table, keys.index(key)), tuple(keys[c] for c in features))
+
+
+def _complete_numbers(table: Table, columns: list[int]) -> Float:
+    values = table.numbers(columns)
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        raise table.fault(row, columns[column], "the value is missing, or not finite")
+    return values
+
+
+def _csv_labels(table: Table, column: int) -> NDArray[Any]:
+    texts = table.texts(column)
+    if "" in texts:
+        raise table.fault(texts.index(""), column, "the label is missing")
+    # One stray word among measured values is a fault to report, not one more class.
+    distinct = list(dict.fromkeys(texts))[:1000]
+    words = sum(not numerals.possible_marks(text) for text in distinct)
+    if words > len(distinct) // 20 or not any(re.search(r"\d", text) for text in distinct):
+        return np.array(texts)
+    return _complete_numbers(table, [column])[:, 0]
+
+
+def read_npz_samples(path: Path, label: str) -> Source:
+    """``x`` and ``y``, or ``x_train``, ``y_train``, ``x_test`` and ``y_test``, or synonyms."""
+    arrays = {column_key(name): array for name, array in read_npz(path).items()}
+    label_names = _LABEL_ARRAYS if label == "label" else (column_key(label),)
+    input_names = tuple(name for name in _INPUT_ARRAYS if name not in label_names)
+
+    def find(names: tuple[str, ...], *forms: str) -> list[str]:
+        return [key for name in names for form in forms if (key := form.format(name)) in arrays]
+
+    def part(*forms: str) -> Samples:
+        inputs, labels = find(input_names, *forms), find(label_names, *forms)
+        if len(inputs) != 1 or len(labels) != 1:
+            raise InputError(
+                f"{path} must hold one array of inputs ({forms[0].format('x')}) and one of labels "
+                f"({forms[0].format('y')}, or as the task's `label` says). "
+                f"It holds: {', '.join(arrays) or 'nothing'}"
+            )
+        values = arrays[inputs[0]]
+        return Samples(values[:, None] if values.ndim == 1 else values, arrays[labels[0]])
+
+    test = ("{}_test", "test_{}")
+    has_test = find(input_names + label_names, *test)
+    return Source(part("{}", "{}_train", "train_{}"), part(*test) if has_test else None)
+
+
+def find_idx_files(folder: Path) -> dict[tuple[str, str], Path]:
+    """A folder's IDX files by part (train, test) and role (images, labels)."""
+    with reading(folder, "a folder of IDX files"):
+        files = sorted(f for f in folder.iterdir() if f.is_file() and not f.name.startswith("."))
+    found: dict[tuple[str, str], Path] = {}
+    families = set()
+    for file in files:
+        if match := _IDX_NAME.search(file.name.lower()):
+            found.setdefault((match[1].replace("t10k", "test"), match[2]), file)
+            families.add(file.name[: match.start()])
+    if len(families) > 1:
+        raise InputError(f"{folder} holds several data sets: {sorted(families)}. Keep only one")
+    return found
+
+
+def read_idx_folder(folder: Path) -> Source:
+    files = find_idx_files(folder)
+
+    def part(name: str) -> Samples:
+        for role, example in (("images", "images-idx3"), ("labels", "labels-idx1")):
+            if (name, role) not in files:
+                raise InputError(f"{folder} has no file like {name}-{example}-ubyte or its .gz")
+        images = read_idx(files[name, "images"])
+        labels = read_idx(files[name, "labels"])
+        return Samples(images[:, None] if images.ndim in (1, 3) else images, labels)
+
+    return Source(part("train"), part("test") if any("test" in key for key in files) else None)
