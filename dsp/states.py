@@ -31,8 +31,8 @@ def strongest_state(direction: Complex, states: Complex) -> Int:
     """
     count = states.shape[-1]
     if np.abs(states - np.exp(2j * np.pi * np.arange(count) / count)).max() < 1e-6:
-        steps: Int = np.rint(np.angle(direction) * (count / (2 * np.pi))).astype(np.intp)
-        return steps % count
+        steps: Int = np.rint(np.angle(direction) * (count / (2 * np.pi))).astype(np.intp) % count
+        return steps
     return _highest(direction, states, np.zeros(states.shape))
 
 

@@ -38,6 +38,34 @@ def interference_power(tasks: int, elements: int, bits: int | None) -> float:
     return (tasks - 1) / gain_mean(1, elements, bits) ** 2
 
 
+def predicted_gain(
+    combiner: str, tasks: int, devices: int, elements: int, bits: int | None
+) -> tuple[float, float] | None:
+    """Mean and variance of a device's effective channel through its task's unit-norm weights."""
+    if combiner == "sum-phase":
+        return gain_mean(devices, elements, bits), gain_variance(devices, bits)
+    # Without an analog stage, a task's devices share a gain √(Gamma(freedom)/L).
+    if combiner == "random-orthogonalization":
+        freedom, unshared = tasks * elements, 1 - 1 / devices
+    elif combiner == "zero-forcing" and elements >= devices:
+        freedom, unshared = tasks * (elements - devices) + 1, 0.0
+    else:
+        return None
+    mean = math.exp(math.lgamma(freedom + 0.5) - math.lgamma(freedom)) / math.sqrt(devices)
+    return mean, freedom / devices - mean**2 + unshared
+
+
+def predicted_interference(
+    combiner: str, tasks: int, elements: int, bits: int | None
+) -> float | None:
+    """`interference_power` for any combiner that has a formula."""
+    if combiner == "sum-phase":
+        return interference_power(tasks, elements, bits)
+    if combiner == "random-orthogonalization":
+        return (tasks - 1) / max(tasks * elements - 1, 1)
+    return 0.0 if combiner in ("zero-forcing", "error-free") else None
+
+
 def predicted_nmse_db(
     combiner: str,
     devices: Sequence[int],
@@ -79,7 +107,7 @@ def _nmse(
         spread = real_gain_variance(own, bits) if mapping == "real" else gain_variance(own, bits)
         return (spread + kept * (total - own + noise) / own) / gain_mean(own, elements, bits) ** 2
     if combiner == "random-orthogonalization" and antennas > 1:
-        # Given the sum f, a device's channel is f/L plus an independent rest; E 1/‖f‖² = 1/(L(Nr−1)).
+        # A channel is f/L plus a rest independent of f, and 1/‖f‖² has the mean 1/(L·(Nr − 1)).
         return kept * (total - 1 + noise) / (antennas - 1)
     if combiner == "zero-forcing" and antennas > total:
         # The mean of the inverse Wishart matrix (HᴴH)⁻¹ is I/(Nr − K).

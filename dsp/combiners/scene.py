@@ -7,8 +7,8 @@ conjugation::
     chain[n]  = Σ_m steer[n, m] · antenna[n·elements + m] / √elements
     output[n] = Σ_c weigh[n, c] · chain[c]
 
-Device k sends ``amplitude[k] · s_k`` with unit-power symbols, and ``output[n]`` (its real part, with
-the ``real`` mapping) estimates the sum of that over the devices of task n.
+Device k sends ``amplitude[k] · s_k`` with unit-power symbols, and ``output[n]`` (its real part,
+with the ``real`` mapping) estimates the sum of that over the devices of task n.
 """
 
 from collections.abc import Callable

@@ -15,11 +15,13 @@ class Achieved:
     Attributes:
         weights: r, the weight of each device's symbol in each output, ``(batch, tasks, devices)``.
             The imaginary part is zero with the ``real`` mapping.
+        response: The same before the real part is taken.
         error: Expected squared error of each output per symbol, ``(batch, tasks)``.
         power: Expected power of the exact sum, ``(tasks,)``. The NMSE is ``error / power``.
     """
 
     weights: Complex
+    response: Complex
     error: Float
     power: Float
 
@@ -102,14 +104,14 @@ def achieved(scene: Scene, weigh: Complex) -> Achieved:
     Pass the scene at the chains with the digital stage, or that at the antennas with
     `antenna_weights`.
     """
-    weights = (weigh @ device_channels(scene)).astype(np.complex128) * scene.amplitude
+    weights = response = (weigh @ device_channels(scene)).astype(np.complex128) * scene.amplitude
     noise = disturbance_var(scene) * _energy(weigh)
     if scene.mapping == "real":
-        weights.imag = 0
+        weights = response.real.astype(np.complex128)
         noise /= 2
     wanted = wanted_weights(scene).astype(np.complex128)
     error = _energy(whitened(weights - wanted, scene)) + noise
-    return Achieved(weights, error, _energy(whitened(wanted, scene)))
+    return Achieved(weights, response, error, _energy(whitened(wanted, scene)))
 
 
 def _energy(rows: Complex) -> Float:

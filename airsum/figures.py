@@ -1,0 +1,79 @@
+"""The one style of every plot, and how plots are saved.
+
+Draw and save inside `new_figure`. It needs no display, and leaves matplotlib's settings as it found
+them::
+
+    with new_figure() as figure:
+        figure.subplots().plot(x, y, label=name, **series_style(0))
+        save_figure(figure, path)
+"""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogFormatter, LogFormatterMathtext
+
+from hw.atomic import write_atomically
+
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
+"""Okabe and Ito's palette, which color-blind readers can tell apart."""
+MARKERS = ("o", "s", "^", "D", "v", "P")
+
+_STYLE: dict[str, Any] = {
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.prop_cycle": cycler(color=COLORS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "grid.color": "#e4e4e4",
+    "legend.fontsize": "small",
+    "legend.frameon": False,
+    "lines.markersize": 4.5,
+    "savefig.dpi": 130,
+    "svg.hashsalt": "airsum",  # the same plot gives the same file
+    "text.parse_math": False,  # labels hold users' names, in which "$" is just a character
+}
+
+
+@contextmanager
+def new_figure(width_in: float = 7.0, height_in: float = 4.4) -> Iterator[Figure]:
+    """An empty figure, with the style in force until the block ends."""
+    with matplotlib.style.context(["default", _STYLE]):
+        yield Figure(figsize=(width_in, height_in), layout="constrained")
+
+
+def series_style(number: int) -> dict[str, Any]:
+    """Color and marker of a plot's n-th curve. The first 42 pairs all differ."""
+    return {"color": COLORS[number % len(COLORS)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def figure_bytes(figure: Figure, kind: str = "png") -> bytes:
+    """The figure as the content of a ``png``, ``svg`` or ``pdf`` file."""
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            # A logarithmic axis writes its ticks in mathtext, which is switched off.
+            if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+                axis.set_major_formatter("{x:g}")
+            if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
+                axis.set_minor_formatter(_PlainMinorTicks())
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, metadata={"Date": None} if kind == "svg" else None)
+    return content.getvalue()
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write the figure in the format that the suffix names."""
+    write_atomically(path, figure_bytes(figure, path.suffix.removeprefix(".")))
+
+
+class _PlainMinorTicks(LogFormatter):
+    """Labels the minor ticks that matplotlib would, as plain numbers."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:g}" if super().__call__(x, pos) else ""

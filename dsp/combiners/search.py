@@ -1,0 +1,143 @@
+"""Search for the analog weights whose best digital stage leaves the least error.
+
+The sub-arrays take turns. For each turn the other chains are projected out of the channel, which
+leaves the small problem that `dsp.combiners.tabu` walks through. Early rounds pretend that the
+noise is stronger than it is: they keep the array gain high, which a search that nulls first cannot
+win back. Fine shifters move in long strides first.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsp.arrays import Complex, Float, Int
+from dsp.combiners.scene import Scene
+from dsp.combiners.stages import device_channels, disturbance_var, wanted_weights, whitened
+from dsp.noise import stream
+from dsp.states import strongest_state, uniform_states
+
+_CONTINUOUS_BITS = 10
+"""Continuous phase is searched on this grid. A finer one gains nothing below 50 dB of SNR."""
+_GROUP = 32
+"""Most elements searched at once. The set-up of a turn grows with the square of this."""
+_FIRST_STRIDE_TURNS = 1 / 16
+_FIRST_NOISE = 20.0
+"""The noise pretended at first, over the power received from one device."""
+_LEAST_NOISE = 1e-7
+"""Over the power received from all devices. Below it, rounding errors would steer the search."""
+_TENURE = 8
+
+
+@dataclass(frozen=True)
+class Round:
+    """One turn for every element.
+
+    Attributes:
+        progress: From 0, with pretended noise and long strides, to 1, with neither.
+        steps: Moves per element.
+    """
+
+    progress: float
+    steps: int
+
+
+class Search:
+    """The search on a batch of scenes. A point is an index array ``(batch, tasks, elements)``."""
+
+    def __init__(self, scene: Scene) -> None:
+        channels = device_channels(scene)
+        batch, antennas, self._devices = channels.shape
+        self._real = scene.mapping == "real"
+        self._elements = antennas // scene.tasks
+        self._states = _by_phase(scene.states)
+        self._table_row = np.arange(antennas).reshape(scene.tasks, -1) % len(self._states)
+        self._gain = float(np.mean(np.abs(self._states) ** 2)) or 1.0
+
+        # In units where a chain with random phases receives unit power in all.
+        rows = whitened(channels.astype(np.complex128, order="C") * scene.amplitude, scene)
+        level = np.sum(rows.real**2 + rows.imag**2, axis=(1, 2)) / antennas
+        level[level == 0] = 1
+        rows /= np.sqrt(level * self._elements * self._gain)[:, None, None]
+        self._rows = rows.reshape(batch, scene.tasks, self._elements, self._devices)
+        self._noise = np.maximum(disturbance_var(scene) / level, _LEAST_NOISE)
+
+        wanted = whitened(wanted_weights(scene).astype(np.complex128), scene)
+        size = np.linalg.norm(wanted, axis=1)
+        self._wanted = wanted[size > 0] / size[size > 0, None]
+
+    def locate(self, weights: Complex) -> Int:
+        """A point whose states reach farthest along ``weights``."""
+        flat = weights.reshape(len(weights), -1)
+        return strongest_state(flat, self._states).reshape(weights.shape)
+
+    def weights(self, point: Int) -> Complex:
+        """The analog weights of a point."""
+        weights: Complex = self._states[self._table_row, point]
+        return weights
+
+    def improve(self, start: Int, scenes: Int, rounds: Sequence[Round]) -> Int:
+        """Where ``rounds`` lead from ``start``, which has an entry for each of ``scenes``."""
+        from dsp.combiners.tabu import walk
+
+        point = start.astype(np.int64)
+        rows, true_noise = self._rows[scenes], self._noise[scenes]
+        chains = (self.weights(point)[:, :, None, :] @ rows)[:, :, 0]
+        first_noise = np.maximum(true_noise, _FIRST_NOISE / self._devices)
+        first_stride = max(1.0, self._states.shape[1] * _FIRST_STRIDE_TURNS)
+        for number, this in enumerate(rounds):
+            noise = first_noise ** (1 - this.progress) * true_noise**this.progress
+            stride = round(first_stride ** (1 - this.progress))
+            for group in self._groups(number):
+                tenure = min(_TENURE, max(1, group.size // 2))
+                for chain in range(rows.shape[1]):
+                    own = rows[:, chain].take(group, axis=1)
+                    index = point[:, chain].take(group, axis=1)
+                    table_row = self._table_row[chain, group]
+                    held = chains[:, chain, None] - self._states[table_row, index][:, None] @ own
+                    others = np.delete(chains, chain, axis=1)
+                    forms = self._forms(np.concatenate([own, held], axis=1), others, noise)
+                    states = self._states[table_row] if len(self._states) > 1 else self._states
+                    walk(forms, states, index, stride, this.steps * group.size, tenure, number)
+                    point[:, chain, group] = index
+                    chains[:, chain] = (held + self._states[table_row, index][:, None] @ own)[:, 0]
+        return point
+
+    def _groups(self, number: int) -> list[Int]:
+        """The elements that are searched together, dealt anew for each round."""
+        if self._elements <= _GROUP:
+            return [np.arange(self._elements)]
+        order = stream(0, "groups", number).permutation(self._elements)
+        return list(np.array_split(order, -(-self._elements // _GROUP)))
+
+    def _forms(self, rows: Complex, others: Complex, noise: Float) -> Complex:
+        """The forms of `dsp.combiners.tabu` for a chain that sums ``rows``, beside ``others``."""
+        batch, size, _ = rows.shape
+        if self._real:
+            others = np.concatenate([others, others.conj()], axis=1)
+        adjoint = others.conj().swapaxes(1, 2)
+        covariance = others @ adjoint + noise[:, None, None] * np.eye(others.shape[1])
+        new = rows - (rows @ adjoint) @ np.linalg.solve(covariance, others)
+        useful = new @ self._wanted.T
+
+        forms = np.zeros((batch, 4, size, size), np.complex128)
+        np.matmul(new, rows.conj().swapaxes(1, 2), out=forms[:, 0])
+        np.matmul(useful, useful.conj().swapaxes(1, 2), out=forms[:, 2])
+        if self._real:
+            np.matmul(new, rows.swapaxes(1, 2), out=forms[:, 1])
+            np.matmul(useful, useful.copy().swapaxes(1, 2), out=forms[:, 3])
+        # Each element passes its antenna's noise in proportion to its own gain.
+        diagonal = forms.reshape(batch, 4, -1)[:, 0, :: size + 1]
+        diagonal[:, :-1] += noise[:, None] / (self._elements * self._gain)
+        diagonal[:, -1] += noise * max(1 - (size - 1) / self._elements, 1e-3)
+        return forms
+
+
+def _by_phase(states: Complex | None) -> Complex:
+    """Each element's states in order of phase, as one row if all elements are alike."""
+    if states is None:
+        return uniform_states(_CONTINUOUS_BITS)[None]
+    if (states == states[0]).all():
+        states = states[:1]
+    order = np.argsort(np.angle(states) % (2 * np.pi), axis=1)
+    return np.take_along_axis(states, order, 1).astype(np.complex128, order="C")
