@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from hw.emulator.settings import ChannelSettings
+from hw.layout import Layout
+from hw.settings import ArraySettings, RadioSettings
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--bench",
+        type=Path,
+        metavar="FILE",
+        help="also run the conformance suite on this experiment file's radios, which TRANSMIT",
+    )
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of measurements made by others."""
+    if not os.environ.get("AIRSUM_TEST_DATA"):
+        pytest.skip("set AIRSUM_TEST_DATA to the folder of measured data")
+    return Path(os.environ["AIRSUM_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def missing_driver():
+    """Call it with an install hint: it skips, or fails where the drivers must be present."""
+    return pytest.fail if os.environ.get("AIRSUM_REQUIRE_DRIVERS") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def make_layout():
+    """A checked layout, from the devices of tasks a, b, ... and the file's sections as dicts."""
+
+    def make(devices=(1,), *, seed=0, array=None, channel=None, radio=None):
+        layout = Layout(
+            ArraySettings(**{"antennas": len(devices), **(array or {})}),
+            ChannelSettings(**channel or {}),
+            RadioSettings(**radio or {}),
+            tuple(zip("abcdefgh", devices, strict=False)),
+            seed,
+        )
+        layout.check()
+        return layout
+
+    return make

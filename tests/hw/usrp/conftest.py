@@ -1,0 +1,59 @@
+from contextlib import ExitStack, closing
+from functools import cached_property
+
+import pytest
+
+from hw.bench import open_site
+from hw.drivers.usrp import UsrpReceiver, UsrpTransmitter
+from hw.virtual.uhd import stand_in_for_receiver, stand_in_for_transmitter
+
+
+class Rig:
+    """One two-channel transmitter and one receiver, each opened when it is first used."""
+
+    def __init__(self, stack, layout):
+        self._stack = stack
+        site = stack.enter_context(open_site(layout))
+        self.air, self.tx_plan, self.rx_plan = site.emulator, *site.transmitters, *site.receivers
+        self.tx_uhd = stand_in_for_transmitter(self.tx_plan, site.air)
+        self.rx_uhd = stand_in_for_receiver(self.rx_plan, self.air)
+
+    @cached_property
+    def tx(self):
+        return self._stack.enter_context(closing(UsrpTransmitter(self.tx_plan, self.tx_uhd)))
+
+    @cached_property
+    def rx(self):
+        return self._stack.enter_context(closing(UsrpReceiver(self.rx_plan, self.air, self.rx_uhd)))
+
+    def send(self, samples):
+        """Queue a burst for 0.2 s from now, and return that time."""
+        self.tx.send(self.tx.position() + round(0.2 * self.air.rate_hz), samples)
+        return self.air.now() + 0.2
+
+    def capture(self, start_s, count):
+        self.rx.arm(start_s, count)
+        return self.rx.collect()
+
+
+@pytest.fixture
+def make_rig(make_layout):
+    with ExitStack() as stack:
+
+        def make(tx=None, rx=None, **radio):
+            tx = {"address": "serial=T", "gain_db": 60, "devices": ["a/0", "a/1"], **(tx or {})}
+            rx = {"address": "serial=R", "gain_db": 30, "channels": [0, 1], **(rx or {})}
+            layout = make_layout(
+                (2,),
+                array={"antennas": len(rx["channels"])},
+                channel={"snr_db": 200, "fading": "static"},
+                radio={"driver": "usrp", "virtual": True, "tx": [tx], "rx": [rx], **radio},
+            )
+            return Rig(stack, layout)
+
+        yield make
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig()
