@@ -81,6 +81,8 @@ def study(
     if not json:
         for shared, slope in montecarlo.interference_slopes(results).items():
             print(f"slope of interference against antennas: {slope:.3f} ({_settings(shared)})")
+        if results[0].skipped_rows:
+            print(f"left out {results[0].skipped_rows} rows of {channel_file} that have gaps")
         if out is not None:
             print(f"wrote study.csv and plots to {out}")
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 from airsum.montecarlo.results import Point
 from dsp.arrays import Mapping
@@ -71,12 +72,9 @@ def _bits(value: object) -> int | None:
     return whole("bits", value, 1, MAX_BITS, " or continuous")
 
 
-def _snr_db(value: object) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not abs(float(value)) <= MAX_SNR_DB
-    ):
+def _snr_db(value: Any) -> float:
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not number or not -MAX_SNR_DB <= value <= MAX_SNR_DB:
         raise InputError(f"snr_db must be a number within ±{MAX_SNR_DB}, not {value!r}")
     return float(value)
 

@@ -49,6 +49,7 @@ class StudyResult:
     """The figures at one point.
 
     Attributes:
+        skipped_rows: Rows of the channel file that were left out because they have gaps.
         gain_mean: m, a device's mean effective channel through its task's unit-norm weights.
         gain_variance: V, the variance of that channel.
         interference_power: Power per symbol from the other tasks in an output, at √p = 1/L.
@@ -61,6 +62,7 @@ class StudyResult:
     draws: int
     seed: int
     channel_file: str | None
+    skipped_rows: int
     gain_mean: float | None
     gain_variance: float | None
     interference_power: float | None

@@ -105,6 +105,7 @@ def study(
                 draws=job.draws,
                 seed=job.seed,
                 channel_file=None if channel_file is None else os.fspath(channel_file),
+                skipped_rows=job.measured.skipped if job.measured else 0,
                 **asdict(moments.figures() if moments else Figures(interference_power=0.0)),
                 predicted=_predict(point) if job.measured is None else Figures(),
                 confidence=confidence,

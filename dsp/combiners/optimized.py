@@ -15,9 +15,12 @@ from dsp.combiners.search import Round, Search
 from dsp.combiners.stages import achieved, antenna_weights, at_chains
 
 _FROM_COLD = (*(Round(n / 8, steps=4) for n in range(8)), *[Round(1, steps=12)] * 3)
-_FROM_AFAR = (Round(0.6, steps=2), Round(1, steps=3))
+_FROM_COLD_IN_HASTE = (*(Round(n / 5, steps=3) for n in range(5)), Round(1, steps=8))
+_FROM_AFAR = (Round(1, steps=3),)
 _FROM_NEARBY = (Round(1, steps=1),)
-_ANCHOR_SPACING = 5
+_ANCHOR_SPACING = 7
+_STALE = 1.26
+"""A block keeps its neighbour's phases while they cost it less than this factor, which is 1 dB."""
 _SCENES_AT_ONCE = 32
 _MOST_SCALE = 1.2
 """Undoing the shrinkage of the MMSE weights amplifies the error. This undoes it down to −7 dB."""
@@ -31,7 +34,7 @@ def steer(scene: Scene) -> Complex:
     search = Search(scene)
     point = search.locate(plain)
     if scene.tracking and len(point) > 1:
-        _track(search, point)
+        _track(scene, search, point)
     else:
         _improve(search, point, np.arange(len(point)), _FROM_COLD)
     found = search.weights(point)
@@ -57,17 +60,19 @@ def _improve(search: Search, point: Int, scenes: Int, rounds: tuple[Round, ...])
         point[some] = search.improve(point[some], some, rounds)
 
 
-def _track(search: Search, point: Int) -> None:
+def _track(scene: Scene, search: Search, point: Int) -> None:
     """Solve the middle block, every few blocks from that one, and the rest from the nearest."""
     blocks = np.arange(len(point))
     middle = len(point) // 2
     anchors = blocks[middle % _ANCHOR_SPACING :: _ANCHOR_SPACING]
-    _improve(search, point, blocks[middle : middle + 1], _FROM_COLD)
+    _improve(search, point, blocks[middle : middle + 1], _FROM_COLD_IN_HASTE)
     point[anchors] = point[middle]
     _improve(search, point, anchors[anchors != middle], _FROM_AFAR)
-    nearest = np.rint((blocks - anchors[0]) / _ANCHOR_SPACING).astype(np.intp)
-    point[:] = point[anchors[nearest.clip(0, anchors.size - 1)]]
-    _improve(search, point, np.delete(blocks, anchors), _FROM_NEARBY)
+    rank = np.rint((blocks - anchors[0]) / _ANCHOR_SPACING).astype(np.intp)
+    nearest = anchors[rank.clip(0, anchors.size - 1)]
+    point[:] = point[nearest]
+    error = _errors(scene, search.weights(point))[:, 1]
+    _improve(search, point, blocks[error > _STALE * error[nearest]], _FROM_NEARBY)
 
 
 def _errors(scene: Scene, weights: Complex) -> Float:

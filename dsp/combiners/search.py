@@ -19,8 +19,8 @@ from dsp.states import strongest_state, uniform_states
 
 _CONTINUOUS_BITS = 10
 """Continuous phase is searched on this grid. A finer one gains nothing below 50 dB of SNR."""
-_GROUP = 32
-"""Most elements searched at once. The set-up of a turn grows with the square of this."""
+_GROUP_SIZES = (64, 128)
+"""Elements searched at once. Many devices need a wide choice of moves, which makes each dearer."""
 _FIRST_STRIDE_TURNS = 1 / 16
 _FIRST_NOISE = 20.0
 """The noise pretended at first, over the power received from one device."""
@@ -78,8 +78,6 @@ class Search:
 
     def improve(self, start: Int, scenes: Int, rounds: Sequence[Round]) -> Int:
         """Where ``rounds`` lead from ``start``, which has an entry for each of ``scenes``."""
-        from dsp.combiners.tabu import walk
-
         point = start.astype(np.int64)
         rows, true_noise = self._rows[scenes], self._noise[scenes]
         chains = (self.weights(point)[:, :, None, :] @ rows)[:, :, 0]
@@ -89,48 +87,75 @@ class Search:
             noise = first_noise ** (1 - this.progress) * true_noise**this.progress
             stride = round(first_stride ** (1 - this.progress))
             for group in self._groups(number):
-                tenure = min(_TENURE, max(1, group.size // 2))
                 for chain in range(rows.shape[1]):
                     own = rows[:, chain].take(group, axis=1)
                     index = point[:, chain].take(group, axis=1)
                     table_row = self._table_row[chain, group]
                     held = chains[:, chain, None] - self._states[table_row, index][:, None] @ own
-                    others = np.delete(chains, chain, axis=1)
-                    forms = self._forms(np.concatenate([own, held], axis=1), others, noise)
-                    states = self._states[table_row] if len(self._states) > 1 else self._states
-                    walk(forms, states, index, stride, this.steps * group.size, tenure, number)
+                    self._turn(
+                        index,
+                        self._states[table_row] if len(self._states) > 1 else self._states,
+                        rows=np.concatenate([own, held], axis=1),
+                        others=np.delete(chains, chain, axis=1),
+                        noise=noise,
+                        stride=stride,
+                        steps=this.steps * group.size,
+                        seed=number,
+                    )
                     point[:, chain, group] = index
                     chains[:, chain] = (held + self._states[table_row, index][:, None] @ own)[:, 0]
         return point
 
     def _groups(self, number: int) -> list[Int]:
         """The elements that are searched together, dealt anew for each round."""
-        if self._elements <= _GROUP:
+        size = int(np.clip(2 * self._devices, *_GROUP_SIZES))
+        if self._elements <= size:
             return [np.arange(self._elements)]
         order = stream(0, "groups", number).permutation(self._elements)
-        return list(np.array_split(order, -(-self._elements // _GROUP)))
+        return list(np.array_split(order, -(-self._elements // size)))
 
-    def _forms(self, rows: Complex, others: Complex, noise: Float) -> Complex:
-        """The forms of `dsp.combiners.tabu` for a chain that sums ``rows``, beside ``others``."""
-        batch, size, _ = rows.shape
+    def _turn(
+        self,
+        index: Int,
+        states: Complex,
+        *,
+        rows: Complex,
+        others: Complex,
+        noise: Float,
+        stride: int,
+        steps: int,
+        seed: int,
+    ) -> None:
+        """Improve ``index`` for a chain that adds up ``rows``, beside the chains ``others``."""
+        from dsp.combiners.tabu import walk
+
         if self._real:
             others = np.concatenate([others, others.conj()], axis=1)
         adjoint = others.conj().swapaxes(1, 2)
         covariance = others @ adjoint + noise[:, None, None] * np.eye(others.shape[1])
-        new = rows - (rows @ adjoint) @ np.linalg.solve(covariance, others)
+        new = rows - (rows @ adjoint) @ (np.linalg.inv(covariance) @ others)
         useful = new @ self._wanted.T
+        left, right = np.concatenate([new, useful], axis=2), np.concatenate([rows, useful], axis=2)
 
-        forms = np.zeros((batch, 4, size, size), np.complex128)
-        np.matmul(new, rows.conj().swapaxes(1, 2), out=forms[:, 0])
-        np.matmul(useful, useful.conj().swapaxes(1, 2), out=forms[:, 2])
-        if self._real:
-            np.matmul(new, rows.swapaxes(1, 2), out=forms[:, 1])
-            np.matmul(useful, useful.copy().swapaxes(1, 2), out=forms[:, 3])
         # Each element passes its antenna's noise in proportion to its own gain.
-        diagonal = forms.reshape(batch, 4, -1)[:, 0, :: size + 1]
-        diagonal[:, :-1] += noise[:, None] / (self._elements * self._gain)
-        diagonal[:, -1] += noise * max(1 - (size - 1) / self._elements, 1e-3)
-        return forms
+        size = index.shape[1]
+        shares = np.full(size + 1, 1 / (self._elements * self._gain))
+        shares[-1] = max(1 - size / self._elements, 1e-3)
+        noises = np.outer(noise, shares)
+        tenure = min(_TENURE, max(1, size // 2))
+        walk(
+            left,
+            right,
+            self._devices,
+            noises,
+            self._real,
+            states,
+            index,
+            stride,
+            steps,
+            tenure,
+            seed,
+        )
 
 
 def _by_phase(states: Complex | None) -> Complex:
