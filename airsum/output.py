@@ -11,6 +11,11 @@ import msgspec
 from hw.atomic import write_atomically
 
 
+def figure(value: float | None, form: str, unit: str = "") -> str:
+    """A number for people to read, or a dash if it does not exist."""
+    return "-" if value is None else f"{value:{form}}{unit}"
+
+
 def json_line(value: object) -> str:
     """One line of strict JSON. NaN and infinity become null, and numpy values plain ones."""
     return msgspec.json.encode(value, enc_hook=lambda array: array.tolist()).decode()

@@ -52,7 +52,7 @@ def interpolate(
     rails: Rails,
     positions: NDArray[np.float64],
     cycles: NDArray[np.float64],
-    frequency: NDArray[np.float64],
+    frequency: float,
     bank: Rails,
     out: Rails,
 ) -> None:
@@ -61,10 +61,10 @@ def interpolate(
     plain = np.empty(2 * SEGMENT, np.float32)
     ramp = np.empty(2 * SEGMENT, np.float32)
     middle = (SEGMENT - 1) / 2
+    for j in range(SEGMENT):
+        angle = 2 * math.pi * frequency * (j - middle)
+        ramp[2 * j], ramp[2 * j + 1] = math.cos(angle), math.sin(angle)
     for row in range(rails.shape[0]):
-        for j in range(SEGMENT):
-            angle = 2 * math.pi * frequency[row] * (j - middle)
-            ramp[2 * j], ramp[2 * j + 1] = math.cos(angle), math.sin(angle)
         source = rails[row]
         for segment in range(positions.shape[1]):
             start = positions[row, segment] - middle
@@ -82,7 +82,7 @@ def interpolate(
                 for tap in range(TAPS):
                     total += taps[tap] * window[j + 2 * tap]
                 plain[j] = total
-            angle = 2 * math.pi * (cycles[row, segment] % 1.0)
+            angle = 2 * math.pi * (cycles[segment] % 1.0)
             cos, sin = f32(math.cos(angle)), f32(math.sin(angle))
             target = out[row, 2 * SEGMENT * segment : 2 * SEGMENT * (segment + 1)]
             for j in range(SEGMENT):

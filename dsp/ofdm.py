@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from dsp.arrays import Complex
+from dsp.arrays import Complex, Int
 
 FFT = 256
 PREFIX = 16
@@ -43,10 +43,6 @@ def _turns(sending: bool) -> Complex:
     return np.asarray(phases.conj() * delay * (np.sqrt(USED) / (RMS * FFT)), np.complex64)
 
 
-def _rows(sending: bool, first: int, count: int) -> Complex:
-    return _turns(sending).take(np.arange(first, first + count), axis=0, mode="wrap")
-
-
 def modulate(grid: Complex, first: int) -> Complex:
     """Samples of the symbols ``(count, USED)``. Unit symbols come out at ``RMS``.
 
@@ -60,7 +56,7 @@ def modulate(grid: Complex, first: int) -> Complex:
     for at in range(0, count, len(bins)):  # pieces that stay in the cache
         part = grid[at : at + len(bins)]
         size = len(part)
-        phases = _rows(True, first + at, size)
+        phases = _turns(True).take((first + at + np.arange(size)) % _ROWS, axis=0)
         phases *= part
         bins[:size, 1 - _OUTER : 1 - _INNER] = phases[:, :HALF]
         bins[:size, _INNER:_OUTER] = phases[:, HALF:]
@@ -69,10 +65,14 @@ def modulate(grid: Complex, first: int) -> Complex:
     return samples.reshape(-1)
 
 
-def demodulate(samples: Complex, first: int) -> Complex:
-    """The inverse of ``modulate``, from ``(rows, count · SYMBOL)`` to ``(rows, count, USED)``."""
+def demodulate(samples: Complex, numbers: Int) -> Complex:
+    """The inverse of ``modulate``, from ``(rows, count · SYMBOL)`` to ``(rows, count, USED)``.
+
+    Args:
+        numbers: Of each symbol.
+    """
     symbols = samples.reshape(len(samples), -1, SYMBOL)
     bins = fft.fft(symbols[..., PREFIX - _EARLY : SYMBOL - _EARLY])
     grid = np.concatenate([bins[..., 1 - _OUTER : 1 - _INNER], bins[..., _INNER:_OUTER]], axis=-1)
-    grid *= _rows(False, first, grid.shape[1])
+    grid *= _turns(False).take(numbers % _ROWS, axis=0)
     return grid

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from dsp.arrays import Complex, Float
+from dsp.arrays import Complex, Float, Int
 from dsp.kernels import SEGMENT, TAPS, interpolate
 
 REACH = TAPS // 2
@@ -29,7 +29,7 @@ def knots(count: int) -> Float:
 
 
 def warp(
-    samples: Complex, count: int, positions: Float, cycles: Float, frequency: Float | float
+    samples: Complex, count: int, positions: Float, cycles: Float, frequency: float
 ) -> Complex:
     """``out[row, n] = samples[row](position(n)) · exp(2πj · cycles(n))``.
 
@@ -37,16 +37,16 @@ def warp(
         samples: ``(rows, time)``.
         count: Length of the result.
         positions: Input index at each of ``knots(count)``, for all rows or for each.
-        cycles: Phase at the same knots.
-        frequency: Slope of the phase between knots in cycles per sample, for all rows or for each.
+        cycles: Phase at the same knots, for all rows.
+        frequency: Slope of the phase between knots in cycles per sample.
     """
     rows, segments = len(samples), -(-count // SEGMENT)
     out = np.empty((rows, segments * SEGMENT), np.complex64)
     interpolate(
         np.ascontiguousarray(samples, np.complex64).view(np.float32),
         np.full((rows, segments), positions, np.float64),
-        np.full((rows, segments), cycles, np.float64),
-        np.full(rows, frequency, np.float64),
+        np.asarray(cycles, np.float64),
+        float(frequency),
         _filter_bank(),
         out.view(np.float32),
     )
@@ -57,15 +57,20 @@ def resample(
     samples: Complex,
     count: int,
     start: Float | float = 0.0,
-    step: Float | float = 1.0,
-    frequency: Float | float = 0.0,
-    cycles: Float | float = 0.0,
+    step: float = 1.0,
+    frequency: float = 0.0,
+    origins: Int | None = None,
 ) -> Complex:
-    """``out[row, n] = samples[row](start + step·n) · exp(2πj · (cycles + frequency·n))``.
+    """``out[row, n] = samples[row](start + step·n) · exp(2πj · frequency·n)`` for n below ``count``.
 
-    Each argument is one number, or one per row.
+    Args:
+        start: One number, or one per row.
+        origins: Give ``count`` values of n from each of these instead of from zero, end to end.
     """
     at = knots(count)
-    positions = np.reshape(start, (-1, 1)) + np.reshape(step, (-1, 1)) * at
-    phases = np.reshape(cycles, (-1, 1)) + np.reshape(frequency, (-1, 1)) * at
-    return warp(samples, count, positions, phases, frequency)
+    whole = len(at) * SEGMENT
+    if origins is not None:
+        at = np.add.outer(origins, at).ravel()
+    positions = np.reshape(start, (-1, 1)) + step * at
+    out = warp(samples, len(at) * SEGMENT, positions, frequency * at, frequency)
+    return out.reshape(len(out), -1, whole)[..., :count].reshape(len(out), -1)

@@ -111,6 +111,9 @@ class Endpoint:
         """A free loopback port that admits only those who are handed this endpoint."""
         return cls(credentials=Credentials(token=secrets.token_hex(16)))
 
+    def next_port(self) -> "Endpoint":
+        return Endpoint(self.host, self.port + 1, self.credentials)
+
     @property
     def url(self) -> str:
         return f"tcp://{self.host}:{self.port}"

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from dsp.arrays import Float
 from dsp.errors import InputError
 from fl_nodes.learning.samples import Samples, Source
+from fl_nodes.learning.settings import TaskSettings
 from hw.files import numerals
 from hw.files.arrays import read_npz
 from hw.files.guard import reading
@@ -18,35 +19,48 @@ from hw.files.idx import read_idx
 from hw.files.table import Table, column_key, read_table
 
 _IDX_NAME = re.compile(r"(train|t10k|test)[-_.](images|labels)(?:[-_.]idx\d?[-_.\w]*|\.gz)?$")
+_ROW_NUMBERS = ("", "id", "index", "unnamed:_0")
+"""Never features: in a file that is sorted by label, they give the label away."""
+_NO_LABEL = ("", "?", "nan", "n/a", "#n/a")
+_LABELS_INSPECTED = 1000
 _INPUT_ARRAYS = ("x", "inputs", "features", "images", "data")
 _LABEL_ARRAYS = ("label", "labels", "y", "target", "targets")
 
 
-def read_csv_samples(path: Path, label: str, ignored: list[str]) -> Samples:
-    """Every named column but the label and the ignored ones is a feature."""
-    key = column_key(label)
+def read_csv_samples(path: Path, task: TaskSettings, wanted: tuple[str, ...] = ()) -> Samples:
+    """The features are the ``wanted`` columns, or all but the label and the ignored ones."""
+    label = column_key(task.label)
     table = read_table(
         path,
-        is_header=lambda cells: key in map(column_key, cells) and sum(map(bool, cells)) > 1,
-        wanted=f"a column {label!r} beside the features (the task's `label` names that column)",
+        is_header=lambda cells: label in map(column_key, cells) and sum(map(bool, cells)) > 1,
+        wanted=f"a column {task.label!r} beside the features (the task's `label` names it)",
     )
     keys = [column_key(name) for name in table.names]
-    left_out = {"", key, *map(column_key, ignored)}
-    for name, count in Counter(keys).items():
-        if count > 1 and (name == key or name not in left_out):
-            raise InputError(f"{path} has {count} columns named {name!r}")
+    features = wanted or _features(table, keys, task)
+    counts = Counter(keys)
+    for name in (label, *features):
+        if counts[name] != 1:
+            raise InputError(f"{path} must have one column named {name!r}, and has {counts[name]}")
+    position = {name: column for column, name in enumerate(keys)}
+    try:
+        inputs = _complete_numbers(table, [position[name] for name in features])
+    except InputError as error:
+        raise InputError(f"{error}. The task's `ignore_columns` leaves a column out") from None
+    return Samples(inputs, _csv_labels(table, position[label], task), features)
+
+
+def _features(table: Table, keys: list[str], task: TaskSettings) -> tuple[str, ...]:
     for column in range(1, len(keys)):  # a first column without a name holds row numbers
         if not keys[column] and any(texts := table.texts(column)):
             row = next(row for row, text in enumerate(texts) if text)
             raise table.fault(row, column, "this column has values, but no name in the header")
-    features = [column for column, name in enumerate(keys) if name not in left_out]
-    if not features:
-        raise InputError(f"{path} has no columns left for features")
-    try:
-        inputs = _complete_numbers(table, features)
-    except InputError as error:
-        raise InputError(f"{error}. The task's `ignore_columns` leaves a column out") from None
-    return Samples(inputs, _csv_labels(table, keys.index(key)), tuple(keys[c] for c in features))
+    ignored = set(map(column_key, task.ignore_columns or []))
+    if unknown := ignored.difference(keys):
+        raise InputError(f"{table.path} has no column {min(unknown)!r} to ignore")
+    left_out = {column_key(task.label), *ignored, *_ROW_NUMBERS}
+    if features := tuple(name for name in keys if name not in left_out):
+        return features
+    raise InputError(f"{table.path} has no columns left for features")
 
 
 def _complete_numbers(table: Table, columns: list[int]) -> Float:
@@ -57,14 +71,21 @@ def _complete_numbers(table: Table, columns: list[int]) -> Float:
     return values
 
 
-def _csv_labels(table: Table, column: int) -> NDArray[Any]:
+def _csv_labels(table: Table, column: int, task: TaskSettings) -> NDArray[Any]:
     texts = table.texts(column)
-    if "" in texts:
-        raise table.fault(texts.index(""), column, "the label is missing")
-    # One stray word among measured values is a fault to report, not one more class.
-    distinct = list(dict.fromkeys(texts))[:1000]
-    words = sum(not numerals.possible_marks(text) for text in distinct)
-    if words > len(distinct) // 20 or not any(re.search(r"\d", text) for text in distinct):
+    distinct = list(dict.fromkeys(texts))
+    for text in distinct:
+        if text.lower() in _NO_LABEL:
+            raise table.fault(texts.index(text), column, "the label is missing")
+    opening = distinct[:_LABELS_INSPECTED]
+    numbers = [text for text in opening if numerals.possible_marks(text)]
+    words = len(opening) - len(numbers)
+    # A stray word among measured values is a fault to report, not one more class.
+    named = task.classes or task.objective == "classification"
+    measured = len(numbers) > 20 or any("." in text or "," in text for text in numbers)
+    if words and (named or not measured or words > len(numbers)):
+        return np.array(texts)
+    if not any(re.search(r"\d", text) for text in numbers):  # true and false, or none
         return np.array(texts)
     return _complete_numbers(table, [column])[:, 0]
 

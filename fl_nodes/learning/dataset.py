@@ -1,6 +1,7 @@
 """A task's data, ready to train on: held-out samples, one shard per device, and their schema."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,12 +52,11 @@ class TaskData:
 
 def load_task_data(task: TaskSettings, seed: int, schema: Schema | None = None) -> TaskData:
     """Read, hold out and share out. Every host that has the data gets the same answer."""
-    source = read_source(task, stream(seed, task.name, "source"))
+    source = read_source(task, stream(seed, task.name, "source"), schema)
     train, test = source.train, source.test
-    if schema:
-        train, classes = _conformed(task.data, train, schema), schema.classes
-    else:
-        classes = find_classes(task, _joined_labels(task.data, train, test))
+    classes = (
+        schema.classes if schema else find_classes(task, _joined_labels(task.data, train, test))
+    )
     targets = _targets(task.data, train, classes)
     keys = targets if classes else targets[:, 0]
     rows: Int = np.arange(len(keys))
@@ -68,7 +68,9 @@ def load_task_data(task: TaskSettings, seed: int, schema: Schema | None = None) 
         rows, test_rows = hold_out(keys, task.test_fraction, stream(seed, task.name, "hold out"))
     schema = schema or _describe(train, targets, rows, classes)
     shares = share_out(task, keys[rows], stream(seed, task.name, "split"))
-    test = _conformed(f"the test set of {task.data}", test, schema) if test else train
+    test = test or train
+    _check_fit(task.data, train, schema)
+    _check_fit(f"the test set of {task.data}", test, schema)
     return TaskData(
         schema,
         [Shard(train.inputs, targets, rows[share], schema) for share in shares],
@@ -78,8 +80,8 @@ def load_task_data(task: TaskSettings, seed: int, schema: Schema | None = None) 
 
 def load_own_data(task: TaskSettings, seed: int, index: int, schema: Schema) -> Shard:
     """All the training samples in ``task.data``, read as the server reads its own."""
-    source = read_source(task, stream(seed, task.name, "own source", index))
-    samples = _conformed(task.data, source.train, schema)
+    samples = read_source(task, stream(seed, task.name, "own source", index), schema).train
+    _check_fit(task.data, samples, schema)
     targets = _targets(task.data, samples, schema.classes)
     return Shard(samples.inputs, targets, np.arange(len(targets)), schema)
 
@@ -106,8 +108,8 @@ def _describe(
     input_scaling = None
     if isinstance(samples.inputs, np.ndarray) and len(shape) == 1:
         input_scaling = _scaling(samples.inputs[rows])
-    elif isinstance(samples.inputs, np.ndarray):  # pixels share one unit, and a sample of them does
-        stride = max(len(rows) * int(np.prod(shape)) // _SCALING_VALUES, 1)
+    elif isinstance(samples.inputs, np.ndarray):  # pixels share one unit
+        stride = max(len(rows) * math.prod(shape) // _SCALING_VALUES, 1)
         input_scaling = _scaling(samples.inputs[rows[::stride]].reshape(-1, 1))
     return Schema(
         input_shape=shape,
@@ -126,23 +128,15 @@ def _scaling(values: NDArray[Any]) -> Scaling:
 
 
 def _scaled(values: NDArray[Any], scaling: Scaling) -> NDArray[np.float32]:
-    centred = np.subtract(values, scaling.mean, dtype=np.float64)
+    centred: NDArray[np.float64] = np.subtract(values, scaling.mean, dtype=np.float64)
     centred /= scaling.scale
     return centred.astype(np.float32)
 
 
-def _conformed(origin: str, samples: Samples, schema: Schema) -> Samples:
-    """``samples`` with their columns in the schema's order, after a check that they fit it."""
-    if schema.columns and samples.columns and samples.columns != schema.columns:
-        position = {name: column for column, name in enumerate(samples.columns)}
-        if missing := [name for name in schema.columns if name not in position]:
-            raise InputError(f"{origin} lacks the task's columns {', '.join(missing)[:200]}")
-        inputs = np.asarray(samples.inputs)[:, [position[name] for name in schema.columns]]
-        samples = replace(samples, inputs=inputs, columns=schema.columns)
+def _check_fit(origin: str, samples: Samples, schema: Schema) -> None:
     shape, wanted = samples.inputs.shape[1:], schema.input_shape
-    flat = shape == (np.prod(wanted),)
+    flat = shape == (math.prod(wanted),)
     if not flat and [n for n in shape if n > 1] != [n for n in wanted if n > 1]:
         raise InputError(f"{origin} has inputs of shape {shape}, but the task's have {wanted}")
     if not schema.classes and samples.labels[:1].size != schema.outputs:
         raise InputError(f"{origin} must have {schema.outputs} regression targets per sample")
-    return samples

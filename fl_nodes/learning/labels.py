@@ -1,6 +1,7 @@
 """From labels to what a model is trained on: class numbers, or rows of regression targets."""
 
 import math
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def _class_name(label: Any) -> str:
     if isinstance(label, bytes):
         label = label.decode(errors="replace")
     if isinstance(label, str):
-        return " ".join(label.casefold().split())
+        return " ".join(unicodedata.normalize("NFC", label).casefold().split())
     return str(int(label)) if label == int(label) else str(label)
 
 

@@ -31,7 +31,7 @@ def preload(tasks: Iterable[TaskSettings], seed: int) -> None:
 
 
 class Learner:
-    """One device. An update depends only on the seed, the task, the device, the round and the model.
+    """One device. An update depends only on the seed, task, device, round and model.
 
     Args:
         task: The task, as this host's experiment file has it.

@@ -118,7 +118,7 @@ class TaskSettings(Settings):
 
     def fingerprint(self) -> dict[str, Any]:
         """The settings on which all hosts must agree: none that says where a file or GPU is."""
-        return self.model_dump(exclude={"compute", "ignore_columns", "label"}) | {
+        return self.model_dump(exclude={"compute"}) | {
             "data": _portable(self.data),
             "model": _portable(self.model),
         }
@@ -191,7 +191,8 @@ def _unknown(kind: str, name: str, known: tuple[str, ...]) -> str:
 
 
 def _portable(source: str) -> str:
-    """A source without what differs between hosts, of which some may not have it at all."""
-    if is_plugin(source):
-        return f"module:{source.rpartition(':')[2]}"
-    return "file" if Path(source).is_absolute() else source
+    """A source without its folder, which differs between hosts."""
+    if not is_plugin(source):
+        return Path(source).name
+    module, _, function = source.rpartition(":")
+    return f"{re.split(r'[./]', module.removesuffix('.py'))[-1]}:{function}"

@@ -9,22 +9,23 @@ from fl_nodes.learning import embedded
 from fl_nodes.learning.data_files import read_csv_samples, read_idx_folder, read_npz_samples
 from fl_nodes.learning.download import ARCHIVES, locate
 from fl_nodes.learning.samples import Samples, Source
+from fl_nodes.learning.schema import Schema
 from fl_nodes.learning.settings import TaskSettings
 from fl_nodes.learning.torch_data import read_torch_dataset
 from hw.files.table import SUFFIXES
 from hw.schema import is_plugin
 
 
-def read_source(task: TaskSettings, rng: np.random.Generator) -> Source:
+def read_source(task: TaskSettings, rng: np.random.Generator, schema: Schema | None) -> Source:
     """Read and check a task's data. ``rng`` seeds whatever a user's function draws."""
-    source = _read(task, rng)
+    source = _read(task, rng, schema.columns if schema else ())
     for samples in (source.train, source.test):
         if samples:
             _check(task.data, samples)
     return source
 
 
-def _read(task: TaskSettings, rng: np.random.Generator) -> Source:
+def _read(task: TaskSettings, rng: np.random.Generator, columns: tuple[str, ...]) -> Source:
     if task.data in embedded.READERS:
         return Source(embedded.READERS[task.data]())
     if task.data in ARCHIVES:
@@ -39,7 +40,7 @@ def _read(task: TaskSettings, rng: np.random.Generator) -> Source:
     if path.suffix.lower() == ".npz":
         return read_npz_samples(path, task.label)
     if path.suffix.lower() in SUFFIXES:
-        return Source(read_csv_samples(path, task.label, task.ignore_columns or []))
+        return Source(read_csv_samples(path, task, columns))
     raise InputError(
         f"{path}: data is a folder of IDX files, or a file that ends in .npz, {', '.join(SUFFIXES)}"
     )

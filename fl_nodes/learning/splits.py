@@ -13,7 +13,7 @@ _REGRESSION_GROUPS = 10
 
 
 def hold_out(keys: NDArray[Any], fraction: float, rng: np.random.Generator) -> tuple[Int, Int]:
-    """Training and test rows. The test rows lie evenly along ``keys``, so each class has its share."""
+    """Training and test rows. Test rows lie evenly along ``keys``, so each class has its share."""
     order = _sorted_rows(keys, rng)
     count = min(max(round(fraction * len(keys)), 1), len(keys) - 1)
     held = ((np.arange(count) + 0.5) * len(keys) / count).astype(np.intp)
@@ -21,7 +21,7 @@ def hold_out(keys: NDArray[Any], fraction: float, rng: np.random.Generator) -> t
 
 
 def share_out(task: TaskSettings, keys: NDArray[Any], rng: np.random.Generator) -> list[Int]:
-    """Each device's rows. ``keys`` holds class numbers (integers) or regression targets (floats)."""
+    """Each device's rows. ``keys`` holds class numbers (integers) or targets (floats)."""
     if len(keys) < task.devices:
         raise InputError(
             f"task {task.name!r} has {len(keys)} training samples for {task.devices} devices"

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import Field, model_serializer, model_validator
 
 from hw.schema import FilePath, Settings
 
@@ -71,9 +71,14 @@ class Impairments(Settings):
     chain_phase_deg: float = Field(0, ge=0, le=180, description="Each chain is within ± this.")
     chain_delay_s: float = Field(0, ge=0, le=1e-5, description="Each chain is within ± this.")
 
+    @model_serializer
+    def _given_keys(self) -> dict[str, float]:
+        """A default written out would override the profile when read back."""
+        return {key: value for key, value in self if key in self.model_fields_set}
+
     def over(self, profile: Profile) -> "Impairments":
         """The profile's values, with these on top."""
-        return _PROFILES[profile].model_copy(update=self.model_dump(exclude_unset=True))
+        return _PROFILES[profile].model_copy(update=self.model_dump())
 
 
 _SHARED_CLOCK = Impairments(

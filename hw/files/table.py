@@ -6,6 +6,7 @@ are converted only when asked for, a block of rows at a time.
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ _BLOCK_ROWS = 512
 
 def column_key(name: str) -> str:
     """A column's name without regard to letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -90,32 +91,37 @@ class Table:
         return values
 
     def _decimal_mark(self, columns: Sequence[int]) -> str:
-        """The first cell that can be read in only one way settles it for the whole table."""
+        """The first cell that can be read in only one way settles it."""
         if self.delimiter != ";" and not any("," in row for row in self.rows):
             return "."
         doubt = None
+        for row, column, cell, marks in self._marked_cells(columns):
+            if len(marks) == 1:
+                return marks[0]
+            if not doubt and ("," in cell or self.delimiter == ";"):
+                doubt = self.fault(
+                    row,
+                    column,
+                    f"{cell!r} may have a decimal mark or a thousands separator, and no other "
+                    "cell tells which. Save the file without thousands separators, or with "
+                    "another number of decimals than three",
+                )
+        if not doubt:
+            return "."
+        for *_, marks in self._marked_cells(sorted(set(range(self.width)).difference(columns))):
+            if len(marks) == 1:
+                return marks[0]
+        raise doubt
+
+    def _marked_cells(self, columns: Sequence[int]) -> Iterator[tuple[int, int, str, list[str]]]:
+        """Each number with a point or a comma, and the decimal marks that it allows."""
         for row, text in enumerate(self.rows):
-            if "," not in text and "." not in text:
-                continue
-            cells = text.split("\t")
-            for column in columns:
-                cell = cells[column].strip()
-                if "," not in cell and "." not in cell:
-                    continue
-                marks = numerals.possible_marks(cell)
-                if len(marks) == 1:
-                    return marks[0]
-                if marks and not doubt and ("," in cell or self.delimiter == ";"):
-                    doubt = self.fault(
-                        row,
-                        column,
-                        f"{cell!r} may have a decimal mark or a thousands separator, and no other "
-                        "cell tells which. Save the file without thousands separators, or with "
-                        "another number of decimals than three",
-                    )
-        if doubt:
-            raise doubt
-        return "."
+            if "," in text or "." in text:
+                cells = text.split("\t")
+                for column in columns:
+                    cell = cells[column].strip()
+                    if ("," in cell or "." in cell) and (marks := numerals.possible_marks(cell)):
+                        yield row, column, cell, marks
 
 
 def read_table(

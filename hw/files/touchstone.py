@@ -1,5 +1,6 @@
 """A phase shifter's states, from a folder with one Touchstone file per control value."""
 
+import io
 import re
 import warnings
 from dataclasses import dataclass
@@ -82,12 +83,27 @@ def _values(numbers: tuple[re.Match[str], ...]) -> list[float]:
     return [float(re.sub("[,p]", ".", n[2] if hyphen else n[0])) for n in numbers]
 
 
+class _Sweep(io.StringIO):
+    """Text that fails when read on and on past its end, as scikit-rf does with a cut-off header."""
+
+    _reads_at_end = 0
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        line = super().readline(size)
+        self._reads_at_end += not line
+        if self._reads_at_end > 100:
+            raise EOFError("it is cut short")
+        return line
+
+
 def _read_sweep(file: Path) -> tuple[Float, Complex]:
     # skrf.Network would first try to unpickle the file. This class only parses text.
     from skrf.io.touchstone import Touchstone
 
     with reading(file, "a Touchstone file"), warnings.catch_warnings(action="ignore"):
-        grid_hz, scattering = Touchstone(str(file)).get_sparameter_arrays()
+        text = _Sweep(file.read_text(encoding="utf-8-sig", errors="replace"))
+        text.name = file.name
+        grid_hz, scattering = Touchstone(text).get_sparameter_arrays()
         if not len(grid_hz):
             raise InputError(f"{file} holds no measurements")
         s21 = scattering[:, 1, 0]

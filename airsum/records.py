@@ -1,0 +1,71 @@
+"""The records in a run folder. docs/run-folder.md defines each field."""
+
+from typing import Any
+
+import msgspec
+
+FORMAT = 1
+"""Of the run folder and its checkpoints."""
+
+
+class RoundLine(msgspec.Struct, frozen=True, kw_only=True):
+    """One task in one round: a line of ``metrics.jsonl``."""
+
+    round: int
+    task: str
+    accuracy: float | None
+    loss: float | None
+    nmse_db: float | None
+    devices: int
+    airtime_s: float
+    wall_s: float
+    payload_s: float = 0.0
+    overhead_s: float = 0.0
+    update_energy: float | None = None
+    snr_db: float | None = None
+    expected_nmse_db: float | None = None
+    retries: int = 0
+    clipped: float = 0.0
+    floored_blocks: int = 0
+    dropped_messages: int = 0
+    weights: dict[str, float] = {}
+    timing_samples: dict[str, float] = {}
+    frequency_hz: dict[str, float] = {}
+
+
+class EventLine(msgspec.Struct, frozen=True):
+    """A line of ``events.jsonl``. Round zero is the time before the first."""
+
+    round: int
+    kind: str
+    message: str
+
+
+class Start(msgspec.Struct, frozen=True):
+    """What a run used from ``first_round`` on. Each resumption adds one."""
+
+    first_round: int
+    time: str
+    versions: dict[str, str]
+    hardware: list[dict[str, Any]]
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    """``run.json``."""
+
+    format: int
+    starts: list[Start]
+
+
+class Glimpse(msgspec.Struct, frozen=True):
+    """``glimpse.json``: a close look at the round of the last checkpoint.
+
+    Attributes:
+        spectrum_db: At the first receive port, in bins from −½ to ½ of the sample rate.
+        exact, estimate: By task, the same evenly spaced entries of the mean update.
+    """
+
+    round: int
+    spectrum_db: list[float]
+    exact: dict[str, list[float]]
+    estimate: dict[str, list[float]]

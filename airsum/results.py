@@ -1,0 +1,112 @@
+"""A run's results as Python objects."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from airsum.experiment import Experiment
+from airsum.records import EventLine, Glimpse, Manifest, RoundLine
+from airsum.run_folder import RunFolder
+from dsp.arrays import Float, Int
+from dsp.normalize import nmse_db
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What ``on_round`` is given after each round.
+
+    Attributes:
+        lines: One per task, as in ``metrics.jsonl``.
+        estimates: By task, the mean update that was applied, or ``None`` if none was.
+    """
+
+    round: int
+    rounds: int
+    lines: list[RoundLine]
+    estimates: dict[str, Float | None]
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """One entry per round in each array, with NaN where a figure does not exist."""
+
+    name: str
+    lines: list[RoundLine]
+
+    def column(self, key: str) -> Float:
+        """Any numeric field of ``metrics.jsonl``."""
+        return np.array([getattr(line, key) for line in self.lines], np.float64)
+
+    @property
+    def round(self) -> Int:
+        return self.column("round").astype(int)
+
+    @property
+    def accuracy(self) -> Float:
+        return self.column("accuracy")
+
+    @property
+    def loss(self) -> Float:
+        return self.column("loss")
+
+    @property
+    def nmse_db(self) -> Float:
+        return self.column("nmse_db")
+
+    @property
+    def devices(self) -> Int:
+        return self.column("devices").astype(int)
+
+    @property
+    def airtime_s(self) -> Float:
+        return self.column("airtime_s")
+
+    @property
+    def pooled_nmse_db(self) -> float | None:
+        return pooled_nmse_db(self.lines)
+
+
+@dataclass(frozen=True)
+class RunResult:
+    folder: Path
+    experiment: Experiment
+    manifest: Manifest
+    tasks: dict[str, TaskResult]
+    events: list[EventLine]
+    glimpse: Glimpse | None
+
+    @property
+    def pooled_nmse_db(self) -> float | None:
+        """Over all rounds and tasks."""
+        return pooled_nmse_db([line for task in self.tasks.values() for line in task.lines])
+
+    def model(self, task: str) -> dict[str, NDArray[Any]]:
+        """The ``state_dict`` of a task's model at the last checkpoint, as numpy arrays."""
+        prefix = f"{self.tasks[task].name}/model."
+        arrays = RunFolder(self.folder).checkpoint()[1]
+        return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+    def __repr__(self) -> str:
+        rounds = {name: len(task.lines) for name, task in self.tasks.items()}
+        return f"RunResult(folder={str(self.folder)!r}, rounds={rounds})"
+
+
+def pooled_nmse_db(lines: list[RoundLine]) -> float | None:
+    audited = [(line.update_energy, line.nmse_db) for line in lines if line.update_energy]
+    error = sum(energy * 10 ** (db / 10) for energy, db in audited if db is not None)
+    return nmse_db(error, sum(energy for energy, _ in audited))
+
+
+def load_run(path: str | os.PathLike[str]) -> RunResult:
+    """Read a run folder, whether the run is complete, stopped or still going."""
+    folder = RunFolder(path)
+    experiment, lines = folder.experiment(), folder.metrics()
+    tasks = {
+        task.name: TaskResult(task.name, [line for line in lines if line.task == task.name])
+        for task in experiment.task
+    }
+    return RunResult(folder.path, experiment, folder.manifest(), tasks, folder.events(), folder.glimpse())

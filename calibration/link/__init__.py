@@ -1,0 +1,1 @@
+"""The measured link that calibration and training share: synchronize, send, capture, sound."""

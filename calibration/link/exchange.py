@@ -1,0 +1,200 @@
+"""One burst from end to end: plan its time, order it, capture it, and hear how it went."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from msgspec import structs
+
+from calibration.link.orders import Fleet, Order
+from calibration.link.state import BadBurst, DeviceClock, LinkState, Tally
+from dsp.arrays import Complex, Float
+from dsp.cleaning import SILENCE
+from dsp.errors import LinkError
+from dsp.frame import Frame
+from dsp.frontend import clipped_fraction
+from dsp.reception import FrameNotFound, ReceiverClocks, Reception
+from dsp.threads import in_parallel
+from hw.bench import Bench
+
+_EDGE = 32
+_MOST_CLIPPED = 1e-4
+_GAIN_STEP_DB = 6.0
+_LONGEST_MARGIN_S = 2.0
+_HOST_CLOCK_PPM = 100
+
+
+@dataclass(frozen=True)
+class Burst:
+    """Attributes:
+    start_s: When the frame began, in the link's time.
+    expected: Where in each capture it should have begun, in samples.
+    clocks: What the reception assumed about the receivers.
+    raw: The captures as they came, if they were to be kept.
+    """
+
+    reception: Reception
+    start_s: float
+    expected: int
+    clocks: ReceiverClocks
+    raw: Sequence[Complex] | None
+
+
+class Link:
+    """A bench and its transmitters.
+
+    Attributes:
+        levels: Each device's amplitude, at most one.
+        dither_rad: Each device's phase.
+    """
+
+    def __init__(self, bench: Bench, fleet: Fleet, levels: Float | None = None) -> None:
+        self.bench, self.fleet, self.layout = bench, fleet, bench.layout
+        self.rate_hz, self.carrier_hz = bench.layout.radio.sample_rate_hz, bench.layout.frequency_hz
+        self.levels = np.ones(len(self.layout.devices)) if levels is None else levels
+        self.dither_rad = np.zeros(len(self.layout.devices))
+        self.state, self.tally = LinkState(), Tally()
+        radios = [*fleet.radios().values(), *(receiver.info for receiver in bench.receivers)]
+        self.exact = not any(radio.uncertainty_s for radio in radios)
+        self.locked = not any(radio.clock_ppm for radio in radios)
+        self._lead_s = max(radio.lead_s for radio in radios)
+        self._jitter_s = max(receiver.info.uncertainty_s for receiver in bench.receivers)
+
+    def name(self, devices: Iterable[int]) -> str:
+        """The radios of these devices, for a message."""
+        radios = self.fleet.radios()
+        return listed(radios[device].name for device in devices)
+
+    def forget(self, devices: Iterable[int]) -> None:
+        for device in list(devices):
+            self.state.devices.pop(device, None)
+
+    def locate(self, devices: Iterable[int]) -> None:
+        """Start each device's clock line from the count that its radio reports."""
+        before_s = self.bench.clock.now()
+        positions = self.fleet.positions(devices)
+        time_s = round((before_s + self.bench.clock.now()) / 2 * self.rate_hz) / self.rate_hz
+        for device, count in positions.items():
+            self.state.devices[device] = DeviceClock(time_s, count, ranged=self.exact)
+
+    @property
+    def slack(self) -> int:
+        """Samples by which a frame may lie early or late in a capture."""
+        if self.exact:
+            return _EDGE
+        # Twice the jitter: this capture's own, and that of those which placed the link's time.
+        idle_s = self.bench.clock.now() + self._lead_s - self.state.heard_s
+        drift_s = min(_HOST_CLOCK_PPM * 1e-6 * (idle_s + 1), 0.02)
+        return _EDGE + math.ceil((2 * self._jitter_s + drift_s) * self.rate_hz)
+
+    def next_start_s(self, before: int, length: int) -> float:
+        """The earliest time for a burst of this length, with a capture from ``before`` it."""
+        wait_s = self._lead_s + self.state.margin_s * (1 + length / 2**17)
+        return (math.ceil((self.bench.clock.now() + wait_s) * self.rate_hz) + before) / self.rate_hz
+
+    def order(self, device: int, start_s: float, frame: Frame | None) -> Order:
+        clock = self.state.devices[device]
+        start = clock.count_at(start_s, self.rate_hz)
+        level, dither = float(self.levels[device]), float(self.dither_rad[device])
+        return Order(device, float(round(start)) if self.exact else start, clock.error, level, dither, frame)
+
+    def frame(self, groups: int, tasks: int = 0, payload: int = 0, repeats: int = 1) -> Frame:
+        self.state.frames += 1
+        return Frame(self.state.frames, len(self.layout.devices), groups, tasks, payload, repeats)
+
+    def exchange(
+        self,
+        frame: Frame,
+        devices: Sequence[int],
+        amplitudes: Mapping[int, float] | None = None,
+        first_symbol: int = 0,
+        keep_raw: bool = False,
+        before_capture: Callable[[int], None] | None = None,
+    ) -> Burst:
+        """Have the devices send a frame together, and receive it. Raises ``BadBurst``.
+
+        Args:
+            before_capture: Called with the latest sample of the capture at which it may begin.
+        """
+        slack = self.slack
+        before = SILENCE + slack
+        start_s = self.next_start_s(before, frame.samples)
+        orders = [self.order(device, start_s, frame) for device in devices]
+        if amplitudes:
+            orders = [
+                structs.replace(order, amplitude=amplitudes[order.device], first_symbol=first_symbol)
+                for order in orders
+            ]
+        if before_capture:
+            before_capture(before + slack)
+        self.tally.airtime_s += frame.samples / self.rate_hz
+        count = before + frame.samples + slack + (0 if self.locked else frame.samples // 10_000)
+        captures = self.transmit(orders, start_s - before / self.rate_hz, count)
+        raw = [samples.copy() for samples in captures] if keep_raw else None
+        errors = [self.state.receiver_errors.get(radio, 0.0) for radio in range(len(captures))]
+        clocks = ReceiverClocks(np.array(errors), self.carrier_hz / self.rate_hz, self.exact)
+        try:
+            reception = Reception(frame, captures, clocks)
+        except FrameNotFound as missing:
+            for radio in missing.radios:
+                self.state.receiver_errors.pop(radio, None)
+            names = listed(self.bench.receivers[radio].info.name for radio in missing.radios)
+            raise BadBurst("no-frame", f"{names} heard no frame above the noise") from None
+        if tone := next((tones[0] for tones in reception.tones if tones), None):
+            kilohertz = round(tone * self.rate_hz / 1000)
+            self.tally.note("tone", f"a tone {kilohertz:+} kHz from the carrier was cancelled")
+        return Burst(reception, start_s, before, clocks, raw)
+
+    def transmit(
+        self, orders: Sequence[Order], start_s: float, count: int, radios: int | None = None
+    ) -> list[Complex]:
+        """Carry out the orders during one capture by the first ``radios`` receivers, or by all."""
+        bench = replace(self.bench, receivers=self.bench.receivers[:radios])
+        devices = [order.device for order in orders]
+        self.fleet.send(orders)
+        rx_lead_s = max(receiver.info.lead_s for receiver in bench.receivers)
+        in_time = bench.clock.now() + rx_lead_s <= start_s
+        captures = bench.capture(start_s, count) if in_time else []
+        self._check_outcomes(devices, in_time)
+        for receiver, capture in zip(bench.receivers, captures, strict=True):
+            if capture.overflow:
+                raise BadBurst("overflow", f"{receiver.info.name} overflowed, and lost samples")
+        samples = [capture.samples for capture in captures]
+        clipped = in_parallel(clipped_fraction, samples)
+        self.tally.clipped = max(self.tally.clipped, *clipped)
+        if max(clipped) > _MOST_CLIPPED:
+            name = bench.receivers[int(np.argmax(clipped))].info.name
+            self.back_off(_GAIN_STEP_DB * (1 if max(clipped) < 0.2 else 3))
+            raise BadBurst("clipping", f"{name} clipped {max(clipped):.2%} of its samples")
+        return samples
+
+    def _check_outcomes(self, devices: list[int], in_time: bool) -> None:
+        outcomes = self.fleet.confirm(devices)
+        self.forget(device for device in devices if outcomes.get(device) != "sent")
+        if gone := [device for device in devices if device not in outcomes]:
+            raise BadBurst("no-answer", f"{self.name(gone)} did not answer", gone)
+        if broken := [device for device in devices if outcomes[device] == "underflow"]:
+            raise BadBurst("underflow", f"{self.name(broken)} ran out of samples", broken)
+        late = [device for device in devices if outcomes[device] == "late"]
+        if late or not in_time:
+            self.state.margin_s = min(2 * self.state.margin_s, _LONGEST_MARGIN_S)
+            who = self.name(late) if late else "the receivers"
+            raise BadBurst("late", f"the order reached {who} too late", late)
+
+    def back_off(self, more_db: float) -> None:
+        """Lower every receiver's gain alike, so that the antennas keep their balance."""
+        self.state.back_off_db += more_db
+        for receiver in self.bench.receivers:
+            wanted_db = receiver.info.gain_db - self.state.back_off_db
+            if receiver.set_gain_db(wanted_db) > wanted_db + 4 * _GAIN_STEP_DB:
+                raise LinkError(
+                    f"{receiver.info.name} is overloaded at its lowest gain. Lower the "
+                    "transmitters' gain_db, or add attenuation."
+                )
+
+
+def listed(names: Iterable[str]) -> str:
+    """Up to three names, and how many more there are."""
+    unique = list(dict.fromkeys(names))
+    return ", ".join(unique[:3]) + (f" and {len(unique) - 3} more" if len(unique) > 3 else "")

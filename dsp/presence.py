@@ -1,0 +1,58 @@
+"""Judge a reception from its pilots: who is in it, and whether it held from end to end."""
+
+import numpy as np
+
+from dsp.arrays import Bool, Complex, Float
+from dsp.cleaning import SILENCE
+from dsp.reception import Reception
+
+_LEAST_COHERENCE = 0.25
+_DEEPEST_DIP = 0.2
+
+
+def _explained(reception: Reception) -> Float:
+    """The power on each comb that a flat channel accounts for, ``(groups, ports, devices)``."""
+    return np.asarray(np.mean(np.abs(reception.halves) ** 2, axis=-1))
+
+
+def pilot_snr(reception: Reception) -> Float:
+    """Each device's pilots over all that disturbs them, summed over the reception. Zero if absent.
+
+    A device is absent when its comb is no stronger than chance, or when the comb holds power that
+    does not match the pilot, as the burst of a mistimed device does.
+    """
+    groups, ports, _ = reception.powers.shape
+    teeth, looks = reception.frame.device_combs.teeth, 2 * groups * ports
+    explained, total = _explained(reception).mean(axis=(0, 1)), reception.powers.mean(axis=(0, 1))
+    by_chance = np.maximum(total - explained, 1e-7 * total.max() + 1e-30) / (teeth - 1)
+    signal = explained - by_chance
+    noise = 2 * teeth * reception.error_var * (1 + 4 / np.sqrt(SILENCE * ports))
+    present = signal > by_chance * (5 / np.sqrt(looks) + 12 / looks)
+    present &= signal > _LEAST_COHERENCE * (total - noise)
+    snr = signal / by_chance
+    return np.where(present, looks * snr**2 / (np.abs(snr) + 0.5), 0.0)
+
+
+def interrupted(reception: Reception) -> tuple[Bool, Bool]:
+    """The devices, and the receive radios, whose pilots are clear in one group and gone in another."""
+    explained = _explained(reception)
+    radios = np.arange(reception.radio_of[-1] + 1)
+    of_radio = (reception.radio_of[:, None] == radios) / np.bincount(reception.radio_of)
+
+    def dips(power: Float) -> Bool:
+        strongest = power.max(axis=0)
+        clear = strongest > 100 * reception.error_var
+        return np.asarray(clear & (power.min(axis=0) < _DEEPEST_DIP * strongest))
+
+    return dips(explained.mean(axis=1)), dips(explained.mean(axis=2) @ of_radio)
+
+
+def likeness(expected: Complex, measured: Complex, error_var: float) -> float:
+    """How much of ``measured``, ``(ports, devices)``, is ``expected`` up to a gain for each port.
+
+    It is one when they agree as well as the noise allows.
+    """
+    overlap = np.abs(np.sum(expected.conj() * measured, axis=1)) ** 2
+    shared = np.sum(overlap / (np.sum(np.abs(expected) ** 2, axis=1) + 1e-30))
+    excuse = 8 * error_var * measured.size
+    return min(1.0, float((shared + excuse) / (np.sum(np.abs(measured) ** 2) + 1e-30)))

@@ -1,0 +1,29 @@
+"""Learn the channel at the antennas when only the chains behind a bank can be seen."""
+
+import numpy as np
+from scipy.linalg import hadamard
+
+from dsp.arrays import Complex, Int
+
+
+def sounding_beams(states: Complex) -> Int:
+    """Rows of a Hadamard matrix, as ``(beams, chains, elements)`` indices into each element's states.
+
+    The two signs are played by the two states that lie farthest apart, so one bit is enough.
+
+    Args:
+        states: ``(chains, elements, states)``.
+    """
+    elements, count = states.shape[1:]
+    opposite = np.empty((*states.shape[:2], 2), int)
+    for element in np.ndindex(states.shape[:2]):
+        distances = np.abs(states[element][:, None] - states[element]).round(5)
+        opposite[element] = divmod(int(distances.argmax()), count)
+    signs = hadamard(1 << (elements - 1).bit_length())[:, None, :elements]
+    return np.where(signs > 0, opposite[..., 0], opposite[..., 1])
+
+
+def unmixing(states: Complex, beams: Int) -> Complex:
+    """The least-squares map from what each beam saw to the antennas, ``(chains, elements, beams)``."""
+    weights = np.take_along_axis(states[None], beams[..., None], -1)[..., 0]
+    return np.linalg.pinv(weights.swapaxes(0, 1) / np.sqrt(states.shape[1]))

@@ -1,0 +1,68 @@
+"""Between a normalized update and subcarrier symbols: padding, scrambling, spreading and mapping.
+
+Updates are heavy-tailed, and their energy sits in a few layers. Each task flips signs by its own
+pattern, spreads every entry over the whole padded model with a two-dimensional DCT, and interleaves
+the rows. The symbols are then close to Gaussian whatever the update, even a single spike, so
+nothing clips. Every step is real and orthogonal, so sums and errors pass through unchanged.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy import fft
+
+from dsp.arrays import Complex, Float, Int, Mapping
+from dsp.ofdm import USED
+
+
+def _padded_shape(length: int) -> tuple[int, int]:
+    """The smallest near-square matrix that holds ``length`` entries and has a quick transform."""
+    side = math.isqrt(length)
+    heights = {fft.next_fast_len(rows, True) for rows in range(max(1, side // 4), side + 1)}
+    shapes = [(rows, fft.next_fast_len(-(-length // rows), True)) for rows in heights]
+    return min(shapes, key=lambda shape: (shape[0] * shape[1], shape[1]))
+
+
+class Spreader:
+    """One task's pattern.
+
+    Args:
+        length: Of the longest model. Such an update comes out at unit power.
+    """
+
+    def __init__(self, task: int, length: int, mapping: Mapping) -> None:
+        self._task, self._mapping, self._shape = task, mapping, _padded_shape(length)
+        self._size = self._shape[0] * self._shape[1]
+        self._per_symbol = USED * (2 if mapping == "iq" else 1)
+        self._scale = np.float32(math.sqrt(self._size / length * USED / self._per_symbol))
+        self.symbols = -(-self._size // self._per_symbol)
+
+    @cached_property
+    def _pattern(self) -> tuple[Int, Int]:
+        # RandomState, because its output is frozen: hosts and recordings must agree on it.
+        rng = np.random.RandomState([2, self._task])
+        bits = np.unpackbits(np.frombuffer(rng.bytes(-(-self._size // 8)), np.uint8))
+        return 1 - 2 * bits[: self._size].view(np.int8), rng.permutation(self._shape[0])
+
+    def spread(self, signal: Float) -> Float | Complex:
+        """``(symbols, USED)``: float32 with the ``real`` mapping, and complex64 with ``iq``."""
+        signs, order = self._pattern
+        padded = np.zeros(self._size, np.float32)
+        np.multiply(signal, signs[: len(signal)], out=padded[: len(signal)])
+        mixed = fft.dctn(padded.reshape(self._shape), norm="ortho", overwrite_x=True)
+        mixed *= self._scale
+        rails = np.zeros(self.symbols * self._per_symbol, np.float32)
+        mixed.take(order, axis=0, out=rails[: self._size].reshape(self._shape), mode="clip")
+        return (rails.view(np.complex64) if self._mapping == "iq" else rails).reshape(-1, USED)
+
+    def gather(self, symbols: Float | Complex, length: int) -> Float:
+        """The inverse of ``spread``, for a model of this length."""
+        signs, order = self._pattern
+        symbols = symbols.real if self._mapping == "real" else symbols
+        rails = np.ascontiguousarray(symbols).view(np.float32).reshape(-1)[: self._size]
+        mixed = rails.reshape(self._shape)[np.argsort(order)]
+        signal: Float = fft.idctn(mixed, norm="ortho", overwrite_x=True).reshape(-1)[:length]
+        signal *= signs[:length]
+        signal /= self._scale
+        return signal

@@ -1,0 +1,48 @@
+"""Timing and frequency errors from pilots.
+
+An error seen between a device and a port is the sum of one part from each. Only differences can be
+known, so the devices' parts are made to average zero.
+"""
+
+import numpy as np
+
+from dsp.arrays import Complex, Float
+
+
+def split_angles(products: Complex) -> tuple[Float, Float]:
+    """The a and b for which ``angle(products[i, k]) ≈ a[i] + b[k]``, weighted by magnitude."""
+    products = products.astype(np.complex128)
+    rows = products.sum(axis=1)
+    for _ in range(2):
+        columns = np.exp(-1j * np.angle(rows)) @ products
+        rows = products @ np.exp(-1j * np.angle(columns))
+    return np.angle(rows), np.angle(columns)
+
+
+def device_delays(halves: Complex, half_distance: float) -> Float:
+    """How late each device is, in samples, from ``(groups, ports, devices, 2)``.
+
+    It is unambiguous to about ±1.2 samples.
+    """
+    _, angles = split_angles(np.sum(halves[..., 0] * halves[..., 1].conj(), axis=0))
+    return np.asarray((angles - angles.mean()) / (2 * np.pi * half_distance))
+
+
+def frequency_offsets(channels: Complex, times: Float, first_ports: Float) -> tuple[Float, Float]:
+    """How fast the channel turns because of each radio and of each device, in cycles per time.
+
+    Neighbouring groups give a wide range, and groups far apart then give the precision.
+
+    Args:
+        channels: ``(groups, ports, devices)``, with two groups or more.
+        times: Of the groups, nearly evenly spaced.
+        first_ports: Of each radio.
+    """
+    radios, devices = np.zeros(len(first_ports)), np.zeros(channels.shape[2])
+    for lag in sorted({1, 2 * len(times) // 3}):
+        span = 2 * np.pi * np.mean(times[lag:] - times[:-lag])
+        turns = np.sum(channels[lag:] * channels[:-lag].conj(), axis=0)
+        turns = np.add.reduceat(turns, first_ports.astype(int))
+        left = split_angles(turns * np.exp(-1j * span * np.add.outer(radios, devices)))
+        radios, devices = radios + left[0] / span, devices + left[1] / span
+    return radios + devices.mean(), devices - devices.mean()

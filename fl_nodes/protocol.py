@@ -1,0 +1,110 @@
+"""The messages of the control link. ``hw.wire`` puts the version and the arrays around them.
+
+A device says ``Hello``, is welcomed or refused, opens its radio and data, and says ``Ready``. From
+then on it only answers calls. An answer repeats its call's number, so a stale one is known.
+"""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from calibration.link.orders import Order
+from dsp.limits import MAX_DEVICES, MAX_PARAMETERS
+from fl_nodes.learning.schema import Schema
+from hw.interfaces import Outcome, RadioInfo
+
+Index = Annotated[int, msgspec.Meta(ge=0, lt=MAX_DEVICES)]
+Length = Annotated[int, msgspec.Meta(ge=1, le=MAX_PARAMETERS)]
+
+
+class _Message(msgspec.Struct, tag=True, frozen=True):
+    pass
+
+
+class Hello(_Message):
+    """Attributes:
+    radio: Which of the experiment's transmitters this process runs.
+    instance: Random, and the same for the life of the process.
+    """
+
+    radio: Index
+    instance: str
+    fingerprint: dict[str, Any]
+
+
+class Ready(_Message):
+    """``info`` is ``None`` when the air is not used."""
+
+    info: RadioInfo | None
+
+
+class Failed(_Message):
+    """A device's own error. It has fallen silent."""
+
+    radio: Index
+    message: str
+    bad_input: bool = False
+
+
+class Report(msgspec.Struct, frozen=True):
+    device: Index
+    samples: Annotated[int, msgspec.Meta(ge=1, le=2**48)]
+    mean: float
+    std: float
+
+
+class Answer(_Message):
+    """To ``Train``, the reports, each with its exact update as an array if the experiment says so."""
+
+    call: int
+    reports: list[Report] = []
+    position: int = 0
+    outcome: Outcome | None = None
+
+
+class Welcome(_Message):
+    """Attributes:
+    lengths: Of each task's model.
+    schemas: Of each task's data. Without them, devices send Gaussian test vectors.
+    """
+
+    lengths: list[Length]
+    schemas: list[Schema] | None
+
+
+class Refused(_Message):
+    reason: str
+
+
+class Ping(_Message):
+    """Needs no answer. That it can be sent shows that the connection stands."""
+
+
+class Stop(_Message):
+    """The experiment is complete."""
+
+
+class Train(_Message):
+    """One array follows for each device: its task's model."""
+
+    call: int
+    round: int
+    devices: list[Index]
+
+
+class Locate(_Message):
+    call: int
+
+
+class Send(_Message):
+    call: int
+    orders: list[Order]
+
+
+class Confirm(_Message):
+    call: int
+
+
+ToServer = Hello | Ready | Failed | Answer
+Call = Train | Locate | Send | Confirm
+ToDevice = Welcome | Refused | Ping | Stop | Call

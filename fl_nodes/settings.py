@@ -1,0 +1,104 @@
+"""The ``[uplink]`` and ``[network]`` sections, and all that server and devices are started with."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+
+from dsp.errors import InputError
+from dsp.limits import MAX_DEVICES, MAX_TASKS
+from fl_nodes.combiners import ERROR_FREE, NAMES, check_combiner
+from fl_nodes.learning.settings import TaskSettings
+from hw.emulator.settings import ChannelSettings
+from hw.layout import Layout
+from hw.schema import Settings, anchor_plugin, is_plugin, not_one_of
+from hw.settings import ArraySettings, RadioSettings
+
+
+def _combiner(value: str, info: ValidationInfo) -> str:
+    if is_plugin(value):
+        return anchor_plugin(value, info)
+    if value not in NAMES:
+        raise not_one_of(value, [*NAMES, "module:function"])
+    return value
+
+
+class UplinkSettings(Settings):
+    combiner: Annotated[str, AfterValidator(_combiner)] = Field(
+        "sum-phase", description=f'{", ".join(NAMES)}, or "module:function".'
+    )
+    mapping: Literal["real", "iq"] = Field(
+        "real", description="One update entry per subcarrier, or two."
+    )
+    dither: bool = Field(True, description="Each device turns its burst by a new phase each round.")
+    sync: bool = Field(True, description="Range the devices, and correct their time and frequency.")
+    pilot_spacing_s: float = Field(0.008, gt=0, le=0.1, description="Payload between pilots.")
+    retries: int = Field(3, ge=0, le=100, description="How often a bad burst is sent again.")
+
+
+class NetworkSettings(Settings):
+    deadline_s: float = Field(
+        120, gt=0, le=1e6, description="A device that takes longer to train misses the round."
+    )
+    wait_s: float = Field(
+        60, ge=0, le=1e7, description="How long the server waits for devices that are missing."
+    )
+
+
+class Federation(Settings):
+    """The tasks, and the bench that carries them."""
+
+    seed: int = Field(0, ge=0, lt=2**63, description="Of every random draw.")
+    audit: bool = Field(
+        False, description="Devices also send their exact updates, only to measure the error."
+    )
+    task: list[TaskSettings] = Field(min_length=1, max_length=MAX_TASKS, description="One per task.")
+    array: ArraySettings = ArraySettings()
+    uplink: UplinkSettings = UplinkSettings()
+    channel: ChannelSettings = ChannelSettings()
+    radio: RadioSettings = RadioSettings()
+    network: NetworkSettings = NetworkSettings()
+
+    @property
+    def layout(self) -> Layout:
+        tasks = tuple((task.name, task.devices) for task in self.task)
+        return Layout(self.array, self.channel, self.radio, tasks, self.seed)
+
+    @property
+    def over_the_air(self) -> bool:
+        return self.uplink.combiner != ERROR_FREE
+
+    def fingerprint(self) -> dict[str, Any]:
+        """The settings that a device acts on, and so must share with the server."""
+        layout = self.layout
+        shared: dict[str, Any] = {
+            "seed": self.seed,
+            "audit": self.audit,
+            "uplink.combiner is error-free": not self.over_the_air,
+            "uplink.mapping": self.uplink.mapping,
+            "radio.driver is emulated": self.radio.on_air_emulator,
+            "radio.frequency_hz": layout.frequency_hz,
+            "radio.sample_rate_hz": self.radio.sample_rate_hz,
+            "radio.clock": self.radio.clock,
+            "radio.tx": [list(plan.devices) for plan in layout.transmitters],
+        }
+        for index, task in enumerate(self.task):
+            shared |= {f"task.{index}.{key}": value for key, value in task.fingerprint().items()}
+        return shared
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        name, uses = Counter(task.name for task in self.task).most_common(1)[0]
+        if uses > 1:
+            raise InputError(f'task: {uses} tasks have the name "{name}". Give each its own.')
+        counts = [task.devices for task in self.task]
+        if sum(counts) > MAX_DEVICES:
+            raise InputError(f"task: {sum(counts)} devices in all are more than {MAX_DEVICES}.")
+        layout = self.layout
+        layout.check()
+        try:
+            antennas = self.array.antennas
+            check_combiner(self.uplink.combiner, antennas=antennas, devices=counts, analog=layout.analog)
+        except InputError as error:
+            raise InputError(f"uplink.combiner: {error}") from None
+        return self
