@@ -48,13 +48,18 @@ class Display:
             self._live.start()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
         if self._live:
             self._live.stop()
 
     def event(self, event: EventLine) -> None:
         self._repeats[event.message] += 1
-        if (repeats := self._repeats[event.message]) <= _REPEATS or event.kind in ("waiting", "joined"):
+        if (repeats := self._repeats[event.message]) <= _REPEATS or event.kind in (
+            "waiting",
+            "joined",
+        ):
             when = f"round {event.round}: " if event.round else ""
             more = " (repeats are only in events.jsonl from here on)" * (repeats == _REPEATS)
             print(f"{when}{event.message}{more}", file=sys.stderr, flush=True)

@@ -151,7 +151,11 @@ def _explain(error: ErrorDetails) -> str:
         hint = f'Did you mean "{homes[0]}"?' if homes else nearest(name, section.model_fields)
         reason = f"there is no such key. {hint}"
     elif kind == "missing":
-        reason = "this key is required." if location != ("task",) else "at least one [[task]] is required."
+        reason = (
+            "this key is required."
+            if location != ("task",)
+            else "at least one [[task]] is required."
+        )
     elif kind == "literal_error" and section:
         choices = typing.get_args(section.model_fields[str(location[-1])].annotation)
         reason = str(not_one_of(str(value), choices))

@@ -50,7 +50,9 @@ def prediction_db(experiment: Experiment) -> float | None:
         return None
     devices, uplink = [task.devices for task in experiment.task], experiment.uplink
     bits = experiment.array.resolution
-    return predicted_nmse_db(uplink.combiner, devices, layout.elements, bits, channel.snr_db, uplink.mapping)
+    return predicted_nmse_db(
+        uplink.combiner, devices, layout.elements, bits, channel.snr_db, uplink.mapping
+    )
 
 
 def link(
@@ -81,7 +83,9 @@ def link(
         from fl_nodes.server import open_server
 
         everyone, models = list(range(sum(counts))), [np.zeros(0, np.float32)] * len(counts)
-        with open_server(experiment, Welcome([length] * len(counts), None), nursery, note) as server:
+        with open_server(
+            experiment, Welcome([length] * len(counts), None), nursery, note
+        ) as server:
             if server.uplink:
                 with suppress(LinkError):  # the trials try again, and then say why
                     server.uplink.acquire(everyone)
@@ -93,8 +97,13 @@ def link(
                         errors[trial, task] = powers[trial, task] = length / counts[task]
                         lost += 1
                     else:
-                        errors[trial, task], powers[trial, task] = energies(result.estimate, result.exact)
-                airtime_s, retries = airtime_s + result.link.airtime_s, retries + result.link.retries
+                        errors[trial, task], powers[trial, task] = energies(
+                            result.estimate, result.exact
+                        )
+                airtime_s, retries = (
+                    airtime_s + result.link.airtime_s,
+                    retries + result.link.retries,
+                )
                 del outcome, result  # or two trials' vectors would be in memory at once
             wall_s = time.perf_counter() - started_s
             if len(server.roster.connected) < len(everyone):

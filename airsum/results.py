@@ -109,4 +109,6 @@ def load_run(path: str | os.PathLike[str]) -> RunResult:
         task.name: TaskResult(task.name, [line for line in lines if line.task == task.name])
         for task in experiment.task
     }
-    return RunResult(folder.path, experiment, folder.manifest(), tasks, folder.events(), folder.glimpse())
+    return RunResult(
+        folder.path, experiment, folder.manifest(), tasks, folder.events(), folder.glimpse()
+    )

@@ -79,7 +79,13 @@ class RunFolder:
                     raise ValueError(f"it has format {header['format']}, not {FORMAT}")
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
                 return int(header["round"]), arrays, header["server"]
-        except (safetensors.SafetensorError, msgspec.DecodeError, KeyError, TypeError, ValueError) as error:
+        except (
+            safetensors.SafetensorError,
+            msgspec.DecodeError,
+            KeyError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise InputError(f"cannot read {self.checkpoint_file}: {error}") from error
 
     def check_free(self, experiment: Experiment, resume: bool) -> None:
@@ -101,7 +107,9 @@ class RunFolder:
         unborn = {".run.json.draft", ".experiment.toml.draft", "run.json"} if resume else set()
         if self.path.exists() and {entry.name for entry in self.path.iterdir()} - unborn:
             hint = " Continue it with --resume, or" if self.experiment_file.exists() else ""
-            raise InputError(f"{self.path} is not empty.{hint} {'give' if hint else 'Give'} --out a new folder.")
+            raise InputError(
+                f"{self.path} is not empty.{hint} {'give' if hint else 'Give'} --out a new folder."
+            )
 
     @contextmanager
     def claim(self, experiment: Experiment, resume: bool) -> Iterator[None]:
@@ -122,17 +130,22 @@ class RunFolder:
         finally:
             os.close(lock)
 
-    def begin(self, experiment: Experiment, hardware: list[dict[str, Any]], after_round: int) -> None:
+    def begin(
+        self, experiment: Experiment, hardware: list[dict[str, Any]], after_round: int
+    ) -> None:
         """Describe the run, and drop the lines that its checkpoint does not cover."""
         earlier = self.manifest().starts if self.experiment_file.exists() else []
         start = Start(
             first_round=after_round + 1,
             time=datetime.now(UTC).isoformat(timespec="seconds"),
-            versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+            versions={"python": platform.python_version()}
+            | {name: version(name) for name in _LIBRARIES},
             hardware=hardware,
         )
         starts = [kept for kept in earlier if kept.first_round <= after_round] + [start]
-        write_atomically(self._manifest, msgspec.json.format(msgspec.json.encode(Manifest(FORMAT, starts))))
+        write_atomically(
+            self._manifest, msgspec.json.format(msgspec.json.encode(Manifest(FORMAT, starts)))
+        )
         write_atomically(self.experiment_file, experiment.to_toml().encode())
         for file, lines in ((self._metrics, self.metrics()), (self._events, self.events())):
             kept = [line for line in lines if line.round <= after_round and after_round]
@@ -150,7 +163,9 @@ class RunFolder:
                         file.truncate(size)
                         raise
 
-    def save(self, round: int, arrays: dict[str, NDArray[Any]], server: str, glimpse: Glimpse) -> None:
+    def save(
+        self, round: int, arrays: dict[str, NDArray[Any]], server: str, glimpse: Glimpse
+    ) -> None:
         with _writing(self.checkpoint_file):
             self.checkpoint_file.parent.mkdir(exist_ok=True)
             for path in (self._metrics, self._events):
@@ -180,7 +195,9 @@ def _decode(path: Path | str, content: bytes, kind: type[Record]) -> Record:
 def _read_lines(path: Path, kind: type[Line]) -> list[Line]:
     """A last line that a crash cut short is left out."""
     *whole, last = path.read_bytes().split(b"\n") if path.exists() else [b""]
-    lines = [_decode(f"{path}, line {n}", text, kind) for n, text in enumerate(whole, 1) if text.strip()]
+    lines = [
+        _decode(f"{path}, line {n}", text, kind) for n, text in enumerate(whole, 1) if text.strip()
+    ]
     with suppress(InputError):
         lines.append(_decode(path, last, kind))
     return lines

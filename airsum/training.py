@@ -124,7 +124,11 @@ def _train(
         learning.restore(arrays)
     if number >= experiment.rounds:
         return None
-    recorder = Recorder(folder, experiment, learning.welcome.lengths, number, note) if experiment.record else None
+    recorder = (
+        Recorder(folder, experiment, learning.welcome.lengths, number, note)
+        if experiment.record
+        else None
+    )
     with open_server(experiment, learning.welcome, devices_at, note, recorder) as server:
         if number:
             server.restore(msgspec.json.decode(server_state, type=ServerState))
@@ -149,10 +153,15 @@ def _train(
                 if last or recorder or time.monotonic() > save_s:
                     now_s = time.monotonic()
                     state = msgspec.json.encode(server.state()).decode()
-                    folder.save(number, learning.state(), state, _glimpse(experiment, number, outcome))
+                    folder.save(
+                        number, learning.state(), state, _glimpse(experiment, number, outcome)
+                    )
                     save_s = time.monotonic() + max(_CHECKPOINT_S, 20 * (time.monotonic() - now_s))
                 if on_round:
-                    estimates = {line.task: task.estimate for line, task in zip(lines, outcome.tasks, strict=True)}
+                    estimates = {
+                        line.task: task.estimate
+                        for line, task in zip(lines, outcome.tasks, strict=True)
+                    }
                     on_round(Progress(number, experiment.rounds, lines, estimates))
         except BaseException as error:
             reason = str(error) if isinstance(error, Exception) else "the run was interrupted"
@@ -162,8 +171,12 @@ def _train(
         short = server.short_tasks(server.roster.connected)
         for name, last_update in updated.items():
             if last_update < number and (name in short or number - last_update >= patience):
-                cause = f" The last error was: {server.roster.failure}" if server.roster.failure else ""
-                return f"task {name} was not updated after round {last_update}. See its events.{cause}"
+                cause = (
+                    f" The last error was: {server.roster.failure}" if server.roster.failure else ""
+                )
+                return (
+                    f"task {name} was not updated after round {last_update}. See its events.{cause}"
+                )
     return None
 
 
@@ -209,5 +222,7 @@ def _hardware(server: "Server") -> list[dict[str, Any]]:
         return []
     transmitters = [info for _, info in sorted(server.roster.infos.items())]
     radios = msgspec.to_builtins(transmitters + [radio.info for radio in bench.receivers])
-    bank = [{"name": bench.bank.info.name, "hardware": bench.bank.info.hardware}] if bench.bank else []
+    bank = (
+        [{"name": bench.bank.info.name, "hardware": bench.bank.info.hardware}] if bench.bank else []
+    )
     return [*radios, *bank]

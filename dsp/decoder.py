@@ -102,7 +102,9 @@ class Decoder:
         """Without it, one faded pilot would blow up the estimate of a small array."""
         pilots = np.abs(np.diagonal(scene.sums, axis1=1, axis2=2))
         self._levels.append(pilots / self._root_count)
-        usual = np.where(self._memory.rounds, self._memory.pilot_levels, self._levels[0].mean(axis=0))
+        usual = np.where(
+            self._memory.rounds, self._memory.pilot_levels, self._levels[0].mean(axis=0)
+        )
         floor = np.broadcast_to(_FLOOR * usual * self._root_count, pilots.shape)
         if not self._combiner.needs_devices:
             self.floored += np.sum(pilots < floor, axis=0) * self._members.any(axis=0)

@@ -18,7 +18,9 @@ def correlate(samples: Complex, template: Complex) -> tuple[Float, Float]:
     match = match[:, : samples.shape[1] - length + 1]
     power = np.sum(samples.real**2 + samples.imag**2, axis=0)
     running = np.concatenate([[0], np.cumsum(power, dtype=np.float64)])
-    return np.sum(match.real**2 + match.imag**2, axis=0), (running[length:] - running[:-length]) / length
+    return np.sum(match.real**2 + match.imag**2, axis=0), (
+        running[length:] - running[:-length]
+    ) / length
 
 
 def find_preamble(samples: Complex, preamble: Complex, offset: float) -> int | None:

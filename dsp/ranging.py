@@ -82,4 +82,6 @@ def _peak(power: Float, index: int) -> float:
     if not 0 < index < len(power) - 1:
         return index
     before, top, after = np.sqrt(power[index - 1 : index + 2])
-    return index + float(np.clip((after - before) / (4 * top - 2 * (before + after) + 1e-30), -1, 1))
+    return index + float(
+        np.clip((after - before) / (4 * top - 2 * (before + after) + 1e-30), -1, 1)
+    )

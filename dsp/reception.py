@@ -56,10 +56,14 @@ class Reception:
         self.frame, self._captures, self._clocks = frame, captures, clocks
         sizes = [len(samples) for samples in captures]
         self.radio_of: Int = np.repeat(np.arange(len(sizes)), sizes)
-        self._ports = [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+        self._ports = [
+            slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)
+        ]
         self._preamble = frame.preamble()
         backgrounds = [clean(samples) for samples in captures]
-        self.noise_var = float(np.concatenate([b.noise for b in backgrounds]).mean() / NOISE_PER_SAMPLE)
+        self.noise_var = float(
+            np.concatenate([b.noise for b in backgrounds]).mean() / NOISE_PER_SAMPLE
+        )
         self.tones = [background.tones for background in backgrounds]
         found = in_parallel(self._find, range(len(captures)))
         if None in found:

@@ -82,7 +82,9 @@ class DeviceProcess:
         except Exception as error:
             known = isinstance(error, AirsumError)
             text = str(error) if known else "".join(traceback.format_exception(error, limit=-4))
-            caller.send(protocol.Failed(self._plan.index, text.strip(), isinstance(error, InputError)))
+            caller.send(
+                protocol.Failed(self._plan.index, text.strip(), isinstance(error, InputError))
+            )
             linger_s = 2.0
             raise
         finally:
@@ -156,13 +158,17 @@ class DeviceProcess:
                 device = self._layout.devices.index(name)
                 task = self._layout.task_of[device]
                 self._learners[device] = self._learner(device, task, welcome)
-                self._spreaders[device] = Spreader(task, max(welcome.lengths), self._federation.uplink.mapping)
+                self._spreaders[device] = Spreader(
+                    task, max(welcome.lengths), self._federation.uplink.mapping
+                )
             self._welcome = welcome
         self._open_radio()
         self._has_joined = True
         return protocol.Ready(self._sender.transmitter.info if self._sender else None)
 
-    def _learner(self, device: int, task: int, welcome: protocol.Welcome) -> "Learner | _TestVectors":
+    def _learner(
+        self, device: int, task: int, welcome: protocol.Welcome
+    ) -> "Learner | _TestVectors":
         seed = self._federation.seed
         if welcome.schemas is None:
             return _TestVectors(seed, device, welcome.lengths[task])
@@ -190,7 +196,9 @@ class DeviceProcess:
                     self._sender.symbols[device] = self._spreaders[device].spread(signal)
         return protocol.Answer(call.call, reports), exact
 
-    def _operate_radio(self, call: protocol.Locate | protocol.Send | protocol.Confirm) -> protocol.Answer:
+    def _operate_radio(
+        self, call: protocol.Locate | protocol.Send | protocol.Confirm
+    ) -> protocol.Answer:
         if not self._sender:  # the call was on its way when the radio closed
             return protocol.Answer(call.call)
         if isinstance(call, protocol.Locate):

@@ -34,7 +34,9 @@ class FedAvg:
         outcome = server.round(number, [c.model for c in self._coordinators], wanted)
         for task, result in enumerate(outcome.tasks):
             if result.estimate is None:
-                self._on_event(Event("skipped", f"{self._names[task]} had too few devices, and waits"))
+                self._on_event(
+                    Event("skipped", f"{self._names[task]} had too few devices, and waits")
+                )
                 continue
             try:
                 self._coordinators[task].apply(result.estimate, number)

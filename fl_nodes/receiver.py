@@ -27,16 +27,22 @@ class Receiver:
         if array.resolution:
             self.states = np.tile(uniform_states(array.resolution), (array.antennas, 1))
         self._lengths = np.array(lengths)
-        self._spreaders = [Spreader(t, max(lengths), self.settings.mapping) for t in range(len(lengths))]
+        self._spreaders = [
+            Spreader(t, max(lengths), self.settings.mapping) for t in range(len(lengths))
+        ]
         self.symbols = self._spreaders[0].symbols
 
     def decoder(self, reports: Reports, devices: list[int]) -> Decoder:
         # A shorter model is padded with zeros, so its symbols are weaker.
         filled = np.sqrt(self._lengths / self._lengths.max())[reports.task_of]
         rms, task_of = (reports.amplitudes * filled)[devices], reports.task_of[devices]
-        return Decoder(self.combiner, self.states, self.settings.mapping, self.memory, devices, task_of, rms)
+        return Decoder(
+            self.combiner, self.states, self.settings.mapping, self.memory, devices, task_of, rms
+        )
 
-    def estimate(self, task: int, reports: Reports, heard: list[int], symbols: Complex | None) -> Float:
+    def estimate(
+        self, task: int, reports: Reports, heard: list[int], symbols: Complex | None
+    ) -> Float:
         """The task's weighted mean update, from all tasks' ``symbols``, or from μ alone."""
         length = int(self._lengths[task])
         if symbols is None or task not in reports.task_of[heard]:

@@ -50,7 +50,10 @@ class Roster:
     ) -> None:
         layout = federation.layout
         self._plans, self._fingerprint = layout.transmitters, federation.fingerprint()
-        self._deadline_s, self._over_the_air = federation.network.deadline_s, federation.over_the_air
+        self._deadline_s, self._over_the_air = (
+            federation.network.deadline_s,
+            federation.over_the_air,
+        )
         self._devices = [[layout.devices.index(n) for n in plan.devices] for plan in self._plans]
         self._radio_of = {d: radio for radio, devices in enumerate(self._devices) for d in devices}
         self._welcome, self._receivers, self._on_event = welcome, receivers, on_event
@@ -118,7 +121,9 @@ class Roster:
                 self._fail(peer, message)
             case protocol.Ready() if radio is not None and bool(message.info) == self._over_the_air:
                 self._admit(radio, message.info)
-            case protocol.Answer() if radio is not None and self._members[radio].owed == message.call:
+            case protocol.Answer() if (
+                radio is not None and self._members[radio].owed == message.call
+            ):
                 self._members[radio].owed = None
                 if message.call == self._call:
                     self._answers[radio] = message, arrays
@@ -140,7 +145,11 @@ class Roster:
         if hello.radio >= len(self._plans):
             return self._refuse(peer, f"the experiment has no transmitter {hello.radio}")
         holder = self._members.get(hello.radio)
-        if holder and holder.instance != hello.instance and self._tell(hello.radio, protocol.Ping()):
+        if (
+            holder
+            and holder.instance != hello.instance
+            and self._tell(hello.radio, protocol.Ping())
+        ):
             names = ", ".join(self._plans[hello.radio].devices)
             return self._refuse(peer, f"the name {names} is already taken by a running device")
         for radio in {hello.radio, self._peers.get(peer, -1)} & self._members.keys():
@@ -201,7 +210,9 @@ class Roster:
         self._call += 1  # whatever comes now is stale
         return [(share, *answers[radio]) for radio, share in shares.items() if radio in answers]
 
-    def _ask(self, devices: Iterable[int], make: Callable[[int, list[int]], protocol.Call]) -> dict[int, protocol.Answer]:
+    def _ask(
+        self, devices: Iterable[int], make: Callable[[int, list[int]], protocol.Call]
+    ) -> dict[int, protocol.Answer]:
         deadline_s = min(self._deadline_s, _RADIO_DEADLINE_S)
         answers = self.call(devices, lambda call, share: (make(call, share), ()), deadline_s)
         return {device: answer for share, answer, _ in answers for device in share}

@@ -108,13 +108,17 @@ class Server:
         def aggregate(task: int) -> Aggregate:
             figures = self._figures(task, reports, transfer)
             count = int(reports.summed(task, heard).sum())
-            if count < self.federation.task[task].min_devices or (self._lost_rounds and reports.senders):
+            if count < self.federation.task[task].min_devices or (
+                self._lost_rounds and reports.senders
+            ):
                 return Aggregate(0, None, None, figures)
             exact = _weighted_mean(updates, reports.weights(task, heard)) if updates else None
             if not self.uplink:
                 return Aggregate(count, exact, exact, figures)
             symbols = transfer.symbols if transfer else None
-            return Aggregate(count, self.uplink.receiver.estimate(task, reports, heard, symbols), exact, figures)
+            return Aggregate(
+                count, self.uplink.receiver.estimate(task, reports, heard, symbols), exact, figures
+            )
 
         return RoundOutcome(in_parallel(aggregate, range(len(models))), reports, transfer)
 
@@ -127,20 +131,30 @@ class Server:
         sent_exact = self.federation.audit or not self.uplink
         samples, means, stds = np.zeros((3, len(self._names)))
         updates = {}
-        for share, answer, arrays in self.roster.call(wanted, make, self.federation.network.deadline_s):
+        for share, answer, arrays in self.roster.call(
+            wanted, make, self.federation.network.deadline_s
+        ):
             shapes = [(self._lengths[self._task_of[device]],) for device in share] * sent_exact
-            if [report.device for report in answer.reports] != share or shapes != [
-                array.shape for array in arrays if array.dtype == np.float32
-            ] or len(arrays) != len(shapes):
+            if (
+                [report.device for report in answer.reports] != share
+                or shapes != [array.shape for array in arrays if array.dtype == np.float32]
+                or len(arrays) != len(shapes)
+            ):
                 self.roster.dropped += 1
                 continue
             for place, report in enumerate(answer.reports):
                 device = report.device
                 if not (math.isfinite(report.mean) and 0 <= report.std < math.inf):
-                    message = f"the update of {self._names[device]} has NaN or infinity, and is dropped"
+                    message = (
+                        f"the update of {self._names[device]} has NaN or infinity, and is dropped"
+                    )
                     self._on_event(Event("not-finite", message))
                     continue
-                samples[device], means[device], stds[device] = report.samples, report.mean, report.std
+                samples[device], means[device], stds[device] = (
+                    report.samples,
+                    report.mean,
+                    report.std,
+                )
                 if sent_exact:
                     updates[device] = arrays[place]
         return Reports(self._task_of, samples, means, stds), updates
@@ -193,7 +207,9 @@ class Server:
     def short_tasks(self, devices: Sequence[int]) -> list[str]:
         """The tasks that have too few of these devices."""
         counts = np.bincount(self._task_of[list(devices)], minlength=len(self._lengths))
-        return [t.name for t, n in zip(self.federation.task, counts, strict=True) if n < t.min_devices]
+        return [
+            t.name for t, n in zip(self.federation.task, counts, strict=True) if n < t.min_devices
+        ]
 
     def gather(self) -> None:
         """Wait for all devices. Ones started by hand may be missing, once nobody new arrives."""
@@ -225,7 +241,9 @@ class Server:
             ended = self._nursery and not self._nursery.alive()
             if until_s is None:
                 until_s = time.monotonic() + wait_s
-                self._on_event(Event("waiting", f"no task has enough devices; waiting {wait_s:g} s"))
+                self._on_event(
+                    Event("waiting", f"no task has enough devices; waiting {wait_s:g} s")
+                )
             roster.poll(0.1)
             if ended or time.monotonic() > until_s:
                 cause = f" The last error was: {roster.failure}" if roster.failure else ""
@@ -241,7 +259,9 @@ class Server:
         if not (self.uplink and self.bench):
             return ServerState()
         world = self.bench.world.snapshot()
-        return ServerState(self.uplink.receiver.memory, world, self.uplink.link.state if world else None)
+        return ServerState(
+            self.uplink.receiver.memory, world, self.uplink.link.state if world else None
+        )
 
     def restore(self, state: ServerState) -> None:
         if self.uplink and self.bench and state.memory:

@@ -52,7 +52,9 @@ class Federation(Settings):
     audit: bool = Field(
         False, description="Devices also send their exact updates, only to measure the error."
     )
-    task: list[TaskSettings] = Field(min_length=1, max_length=MAX_TASKS, description="One per task.")
+    task: list[TaskSettings] = Field(
+        min_length=1, max_length=MAX_TASKS, description="One per task."
+    )
     array: ArraySettings = ArraySettings()
     uplink: UplinkSettings = UplinkSettings()
     channel: ChannelSettings = ChannelSettings()
@@ -98,7 +100,9 @@ class Federation(Settings):
         layout.check()
         try:
             antennas = self.array.antennas
-            check_combiner(self.uplink.combiner, antennas=antennas, devices=counts, analog=layout.analog)
+            check_combiner(
+                self.uplink.combiner, antennas=antennas, devices=counts, analog=layout.analog
+            )
         except InputError as error:
             raise InputError(f"uplink.combiner: {error}") from None
         return self

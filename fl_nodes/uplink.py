@@ -71,7 +71,9 @@ class Uplink:
             table = bank.info.states.reshape(layout.array.antennas, -1)
             self._codes = select_states(table, layout.array.resolution)
             receiver.states = np.take_along_axis(table, self._codes, 1)
-            self._sounder = Sounder(link, self._codes.reshape(len(layout.tasks), layout.elements, -1))
+            self._sounder = Sounder(
+                link, self._codes.reshape(len(layout.tasks), layout.elements, -1)
+            )
         samples = min(_CAPTURE_SAMPLES // layout.ports, _LONGEST_BURST)
         if not link.locked:
             samples = min(samples, round(_LONGEST_UNLOCKED_S * link.rate_hz))
@@ -118,7 +120,9 @@ class Uplink:
         reception = burst.reception
         channels = beam[0].channels if beam else reception.channels[-1]
         snr = np.mean(np.abs(channels[:, devices]) ** 2) / max(reception.noise_var, 1e-30)
-        return Transfer(devices, symbols, decoder, channels, 10 * math.log10(snr), reception.spectrum_db())
+        return Transfer(
+            devices, symbols, decoder, channels, 10 * math.log10(snr), reception.spectrum_db()
+        )
 
     def _steer(self, decoder: Decoder, devices: list[int]) -> tuple[Seen, Complex]:
         """Sound the channel and point the bank. Returns that, and what the chains should now see."""
@@ -138,14 +142,19 @@ class Uplink:
         beam: tuple[Seen, Complex] | None,
     ) -> Burst:
         link, repeats = self.link, 2 if self.receiver.combiner.needs_devices else 1
-        frame = link.frame(math.ceil(count / self._block) + 1, len(link.layout.tasks), count, repeats)
+        frame = link.frame(
+            math.ceil(count / self._block) + 1, len(link.layout.tasks), count, repeats
+        )
         burst = link.exchange(frame, devices, amplitudes, first, keep_raw=bool(self._recorder))
         faded: list[int] = []
         if beam:
             seen, expected = beam
             reception = burst.reception
             for measured in reception.channels[[0, -1]]:
-                if likeness(expected[:, devices], measured[:, devices], reception.error_var) < _LEAST_LIKENESS:
+                if (
+                    likeness(expected[:, devices], measured[:, devices], reception.error_var)
+                    < _LEAST_LIKENESS
+                ):
                     raise BadBurst(
                         "phase-drift",
                         "the chains did not see what sounding predicted. The phases did not hold, "

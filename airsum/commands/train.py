@@ -66,7 +66,12 @@ def train(
     try:
         with Display(as_json) as display:
             result = training.run(
-                experiment, out, resume=resume, on_round=display.round, on_event=display.event, listen=listen
+                experiment,
+                out,
+                resume=resume,
+                on_round=display.round,
+                on_event=display.event,
+                listen=listen,
             )
     except (KeyboardInterrupt, SystemExit):
         print(f"Stopped. Continue with: --out {out} --resume", file=sys.stderr)

@@ -40,7 +40,11 @@ def acquire(link: Link, devices: Sequence[int], synchronize: bool = True) -> lis
     if not link.locked:
         for clock in state.devices.values():
             clock.verified &= link.bench.clock.now() - clock.time_s < _STALE_S
-    while attempts < _ATTEMPTS and lost < _MOST_CAPTURES_LOST and _verified(link, devices) != list(devices):
+    while (
+        attempts < _ATTEMPTS
+        and lost < _MOST_CAPTURES_LOST
+        and _verified(link, devices) != list(devices)
+    ):
         try:
             link.locate([device for device in devices if device not in state.devices])
             present = [device for device in devices if device in state.devices]
@@ -137,7 +141,9 @@ def _range(link: Link, devices: list[int]) -> None:
     deaf = len(state.receiver_errors) < len(link.bench.receivers)
     for first in range(0, max(len(unknown), deaf), _DEVICES_PER_CAPTURE):
         anchors = [device for device in devices if state.devices[device].ranged]
-        anchors.sort(key=lambda device: (not state.devices[device].verified, -state.devices[device].time_s))
+        anchors.sort(
+            key=lambda device: (not state.devices[device].verified, -state.devices[device].time_s)
+        )
         _range_together(link, unknown[first : first + _DEVICES_PER_CAPTURE], anchors[:2])
     if not link.locked and state.receiver_errors:
         _check_offsets(link, recentre=fresh)
@@ -150,7 +156,10 @@ def _range_together(link: Link, unknown: list[int], anchors: list[int]) -> None:
     radios = link.fleet.radios()
     doubt_s = max((radios[device].uncertainty_s for device in unknown), default=0.0)
     early = link.slack + math.ceil((doubt_s + state.margin_s / 2) * rate_hz)
-    senders = [int(d) for d in stream(link.layout.seed, "slots", state.frames).permutation(anchors + unknown)]
+    senders = [
+        int(d)
+        for d in stream(link.layout.seed, "slots", state.frames).permutation(anchors + unknown)
+    ]
     slot = ranging.LENGTH + ranging.LENGTH // 3
     count = SILENCE + 2 * early + (len(senders) + 1) * slot
     start_s = link.next_start_s(SILENCE + early, count)

@@ -97,7 +97,9 @@ class Link:
         clock = self.state.devices[device]
         start = clock.count_at(start_s, self.rate_hz)
         level, dither = float(self.levels[device]), float(self.dither_rad[device])
-        return Order(device, float(round(start)) if self.exact else start, clock.error, level, dither, frame)
+        return Order(
+            device, float(round(start)) if self.exact else start, clock.error, level, dither, frame
+        )
 
     def frame(self, groups: int, tasks: int = 0, payload: int = 0, repeats: int = 1) -> Frame:
         self.state.frames += 1
@@ -123,7 +125,9 @@ class Link:
         orders = [self.order(device, start_s, frame) for device in devices]
         if amplitudes:
             orders = [
-                structs.replace(order, amplitude=amplitudes[order.device], first_symbol=first_symbol)
+                structs.replace(
+                    order, amplitude=amplitudes[order.device], first_symbol=first_symbol
+                )
                 for order in orders
             ]
         if before_capture:

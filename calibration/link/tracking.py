@@ -110,7 +110,9 @@ def accept(link: Link, burst: Burst, devices: Sequence[int], faded: Sequence[int
     most_hz = np.inf if link.locked else _MOST_CYCLES_PER_BLOCK / block_s
     if off := [d for d in errors.beyond(_MOST_DELAY_SAMPLES, most_hz) if d not in faded]:
         raise BadBurst("mistimed", f"{link.name(off)} was off in time or frequency", off)
-    for device, delay, offset_hz in zip(errors.heard, errors.delay_samples, errors.offset_hz, strict=True):
+    for device, delay, offset_hz in zip(
+        errors.heard, errors.delay_samples, errors.offset_hz, strict=True
+    ):
         link.tally.timing_samples.setdefault(device, []).append(float(delay))
         link.tally.frequency_hz.setdefault(device, []).append(float(offset_hz))
     correct(link, burst, errors, smoothly=True)
