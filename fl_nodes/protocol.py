@@ -21,7 +21,7 @@ class _Message(msgspec.Struct, tag=True, frozen=True):
     pass
 
 
-class Hello(_Message):
+class Hello(_Message, frozen=True):
     """Attributes:
     radio: Which of the experiment's transmitters this process runs.
     instance: Random, and the same for the life of the process.
@@ -32,13 +32,13 @@ class Hello(_Message):
     fingerprint: dict[str, Any]
 
 
-class Ready(_Message):
+class Ready(_Message, frozen=True):
     """``info`` is ``None`` when the air is not used."""
 
     info: RadioInfo | None
 
 
-class Failed(_Message):
+class Failed(_Message, frozen=True):
     """A device's own error. It has fallen silent."""
 
     radio: Index
@@ -53,7 +53,7 @@ class Report(msgspec.Struct, frozen=True):
     std: float
 
 
-class Answer(_Message):
+class Answer(_Message, frozen=True):
     """To ``Train``, the reports, each with its exact update as an array if the experiment says so."""
 
     call: int
@@ -62,7 +62,7 @@ class Answer(_Message):
     outcome: Outcome | None = None
 
 
-class Welcome(_Message):
+class Welcome(_Message, frozen=True):
     """Attributes:
     lengths: Of each task's model.
     schemas: Of each task's data. Without them, devices send Gaussian test vectors.
@@ -72,19 +72,19 @@ class Welcome(_Message):
     schemas: list[Schema] | None
 
 
-class Refused(_Message):
+class Refused(_Message, frozen=True):
     reason: str
 
 
-class Ping(_Message):
+class Ping(_Message, frozen=True):
     """Needs no answer. That it can be sent shows that the connection stands."""
 
 
-class Stop(_Message):
+class Stop(_Message, frozen=True):
     """The experiment is complete."""
 
 
-class Train(_Message):
+class Train(_Message, frozen=True):
     """One array follows for each device: its task's model."""
 
     call: int
@@ -92,16 +92,16 @@ class Train(_Message):
     devices: list[Index]
 
 
-class Locate(_Message):
+class Locate(_Message, frozen=True):
     call: int
 
 
-class Send(_Message):
+class Send(_Message, frozen=True):
     call: int
     orders: list[Order]
 
 
-class Confirm(_Message):
+class Confirm(_Message, frozen=True):
     call: int
 
 
