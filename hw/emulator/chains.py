@@ -14,9 +14,10 @@ import numpy as np
 
 from dsp import frontend
 from dsp.arrays import Complex, Float
+from dsp.kernels import SEGMENT
 from dsp.noise import add_noise, complex_normal, stream
 from dsp.ofdm import NOISE_PER_SAMPLE, RMS
-from dsp.resample import REACH, SEGMENT, knots, warp
+from dsp.resample import REACH, knots, warp
 from dsp.threads import in_parallel
 from hw.emulator.channel import Channel, propagate
 from hw.emulator.oscillator import Oscillator
@@ -148,7 +149,7 @@ class TxChains(_Chains):
         time_s = (first + knots(count)) / rate_hz
         delays = self.errors.delay_s[: len(samples), None] * rate_hz
         cycles = self.oscillator.carrier_cycles(time_s, carrier_hz)
-        offset = self.oscillator.error(time_s[len(time_s) // 2]) * carrier_hz / rate_hz
+        offset = float(self.oscillator.error(time_s[len(time_s) // 2])) * carrier_hz / rate_hz
         return first, warp(samples, count, self.count_at(time_s) - start - delays, cycles, offset)
 
     def cancel(self) -> None:
@@ -205,7 +206,7 @@ class RxChains(_Chains):
             start = math.floor(time_s[0] * rate_hz) - margin
             stop = math.ceil(time_s[-1] * rate_hz) + margin
             carrier_hz, shift_hz = air.layout.frequency_hz, self.impairments.converter_offset_hz
-            offset_hz = self.oscillator.error(time_s[0]) * carrier_hz - shift_hz
+            offset_hz = float(self.oscillator.error(time_s[0])) * carrier_hz - shift_hz
             samples = warp(
                 self._at_ports(field, start, stop - start, weights, gains),
                 -(-count // SEGMENT) * SEGMENT,
@@ -260,7 +261,7 @@ class RxChains(_Chains):
         return samples
 
     def _fold(self, paths: Complex, weights: Complex | None, gains: Complex) -> Complex:
-        """From ``(..., antennas, sources)`` to this radio's ports: through the bank and the gains."""
+        """From ``(..., antennas, sources)`` to this radio's ports, through bank and gains."""
         if weights is None:
             at_ports = paths[..., self.ports, :]
         else:

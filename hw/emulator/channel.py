@@ -26,7 +26,7 @@ class Channel:
 
     def taps(self, time_s: float) -> Complex:
         if not self.shifts_hz.any():
-            return self.paths[0]  # type: ignore[no-any-return]
+            return np.asarray(self.paths[0])
         turns = np.exp(2j * np.pi * self.shifts_hz * time_s).astype(np.complex64)
         return np.tensordot(turns, self.paths, 1)
 
@@ -74,7 +74,7 @@ class ChannelModel:
         losses_db = settings.path_loss_db or spread * settings.path_loss_spread_db
         self.gains = 10 ** (-np.asarray(losses_db) / 20)
         self.angles_deg = np.asarray(settings.angles_deg or rng.uniform(-60, 60, devices))
-        self._profile = np.ones(1)
+        self._profile: Float = np.ones(1)
         if settings.model == "multipath":
             self._profile = delay_profile(settings.taps, settings.delay_spread_s * rate_hz)
         self.measured = None

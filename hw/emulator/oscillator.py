@@ -37,7 +37,7 @@ class Oscillator:
 
     def true_time_s(self, own_s: Float | float) -> Float:
         """The inverse of ``t + gained_s(t)``."""
-        time_s = np.asarray(own_s) / (1 + self._mean)
+        time_s: Float = np.asarray(own_s) / (1 + self._mean)
         for _ in range(2):
             time_s = time_s + (own_s - time_s - self.gained_s(time_s))
         return time_s

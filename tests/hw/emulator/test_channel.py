@@ -98,6 +98,16 @@ def test_measured_channels_are_different_rows_scaled_once(make_air, tmp_path):
     assert all(len(set(picks)) == 3 for picks in chosen) and len(np.unique(chosen)) == 5
 
 
+def test_doppler_fades_a_measured_row_as_a_whole(make_air, tmp_path):
+    row = np.exp(1j * np.arange(4))
+    np.save(tmp_path / "h.npy", row[None])
+    channel = {"model": "measured", "file": str(tmp_path / "h.npy"), "doppler_hz": 100}
+    room = make_air(array={"antennas": 4}, channel=channel).room
+    h = np.array([[room.draw(n).taps(t)[0, :, 0] for t in (0, 2e-3)] for n in range(1000)])
+    np.testing.assert_allclose(h, h[..., :1] * row, atol=1e-5)
+    assert np.mean(h[:, 1] * h[:, 0].conj()) == pytest.approx(special.j0(0.4 * np.pi), abs=0.08)
+
+
 def test_gaps_in_a_real_array_response_are_skipped_and_counted(make_layout, test_data):
     file = str(test_data / "array-response" / "array_factor_planar.csv")
     layout = make_layout((4,), array={"antennas": 32}, channel={"model": "measured", "file": file})

@@ -17,8 +17,9 @@ def tone(frequency):
 
 
 def frequency_of(samples):
-    """In cycles per sample."""
-    return np.polyfit(N[CORE], np.unwrap(np.angle(samples[CORE])), 1)[0] / (2 * np.pi)
+    """In cycles per sample. Single precision cannot add up thousands of turns."""
+    phase_rad = np.unwrap(np.angle(samples[CORE].astype(complex)))
+    return np.polyfit(N[CORE], phase_rad, 1)[0] / (2 * np.pi)
 
 
 def transmit(air, samples, after_s=0.1):
