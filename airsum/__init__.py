@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from airsum.experiment import load_experiment as load_experiment
     from airsum.linktest import link as link
     from airsum.montecarlo import study as study
+    from airsum.playback import replay as replay
     from airsum.results import load_run as load_run
     from airsum.training import run as run
     from dsp.errors import AirsumError as AirsumError
@@ -22,6 +23,7 @@ _HOMES = {
     "run": "airsum.training",
     "load_run": "airsum.results",
     "link": "airsum.linktest",
+    "replay": "airsum.playback",
     "study": "airsum.montecarlo",
     "AirsumError": "dsp.errors",
     "InputError": "dsp.errors",

@@ -13,7 +13,7 @@ COMMANDS = {
     "init": "train",
     "run": "train",
     "link": "train",
-    "replay": "train",
+    "replay": "replay",
     "report": "report",
     "study": "study",
     "sweep": "sweep",

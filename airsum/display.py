@@ -35,7 +35,7 @@ def _plain(line: RoundLine, nmse_db: float | None) -> str:
 
 
 class Display:
-    """Events go to standard error. With ``as_json``, standard output has the metrics lines alone."""
+    """Events go to standard error. With ``as_json``, standard output has only metrics lines."""
 
     def __init__(self, as_json: bool) -> None:
         self._as_json, self._shown_s = as_json, 0.0
@@ -85,9 +85,10 @@ class Display:
     def summary(self, result: RunResult, elapsed_s: float) -> None:
         tasks = [task for task in result.tasks.values() if task.lines]
         hardware = dict.fromkeys(radio["hardware"] for radio in result.manifest.starts[-1].hardware)
+        used = ", ".join(hardware) or "no radio"
         lines = [
             f"Trained {len(tasks[0].lines)} rounds in {elapsed_s:.1f} s, with "
-            f"{tasks[0].airtime_s.sum():.3g} s of airtime, on: {', '.join(hardware) or 'no radio'}.",
+            f"{tasks[0].airtime_s.sum():.3g} s of airtime, on: {used}.",
             *(f"  {_plain(task.lines[-1], task.pooled_nmse_db)}" for task in tasks),
             f"Report: {result.folder / 'report.html'}",
         ]

@@ -87,16 +87,18 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def _validate(values: dict[str, Any], overrides: Overrides, folder: Path, where: str) -> Experiment:
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        changes = dict(overrides)
-    else:
-        for text in overrides:
-            if "=" not in text:
-                raise InputError(f'--set takes key=value, such as array.bits=2, not "{text}"')
-        pairs = (text.partition("=") for text in overrides)
-        changes = {key.strip(): parse_value(value.strip()) for key, _, value in pairs}
-    for key, value in changes.items():
+        return dict(overrides)
+    for text in overrides:
+        if "=" not in text:
+            raise InputError(f'--set takes key=value, such as array.bits=2, not "{text}"')
+    pairs = (text.partition("=") for text in overrides)
+    return {key.strip(): parse_value(value.strip()) for key, _, value in pairs}
+
+
+def _validate(values: dict[str, Any], overrides: Overrides, folder: Path, where: str) -> Experiment:
+    for key, value in parse_overrides(overrides).items():
         _assign(values, key, _plain(value, folder))
     try:
         return Experiment.model_validate(values, context={"folder": folder})

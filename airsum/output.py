@@ -25,7 +25,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """A table whose columns are the rows' keys, in order of first appearance."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
-    lines = [columns, *([row.get(key) for key in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
     csv.writer(text).writerows([_as_text(cell) for cell in line] for line in lines)
     write_atomically(path, text.getvalue().encode())
 

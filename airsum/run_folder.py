@@ -154,7 +154,7 @@ class RunFolder:
     def append(self, rounds: list[RoundLine], events: list[EventLine]) -> None:
         for path, lines in ((self._events, events), (self._metrics, rounds)):
             if lines:
-                with _writing(path), path.open("ab", buffering=0) as file:
+                with writing(path), path.open("ab", buffering=0) as file:
                     size, rest = file.tell(), msgspec.json.Encoder().encode_lines(lines)
                     try:
                         while rest:
@@ -166,7 +166,7 @@ class RunFolder:
     def save(
         self, round: int, arrays: dict[str, NDArray[Any]], server: str, glimpse: Glimpse
     ) -> None:
-        with _writing(self.checkpoint_file):
+        with writing(self.checkpoint_file):
             self.checkpoint_file.parent.mkdir(exist_ok=True)
             for path in (self._metrics, self._events):
                 with path.open("ab") as file:
@@ -178,7 +178,7 @@ class RunFolder:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -16,6 +16,7 @@ from airsum.experiment import Experiment, Source, load_experiment
 from airsum.records import EventLine, Glimpse, RoundLine
 from airsum.results import Progress, RunResult, load_run
 from airsum.run_folder import RunFolder
+from calibration.link.state import Event
 from dsp.errors import AirsumError, InputError
 from dsp.normalize import energies, nmse_db
 from fl_nodes.nursery import Nursery
@@ -23,7 +24,6 @@ from hw.schema import is_plugin
 from hw.wire import Endpoint
 
 if TYPE_CHECKING:
-    from calibration.link.state import Event
     from fl_nodes.learning.coordinator import Score
     from fl_nodes.results import RoundOutcome
     from fl_nodes.server import Server
@@ -94,9 +94,9 @@ def _write_report(folder: RunFolder) -> None:
 def _check_files(experiment: Experiment) -> None:
     """Before any process starts. The experiment alone cannot say: it may be another host's."""
     for key, value in experiment.flat().items():
-        if key.endswith((".data", ".file", ".calibration", ".bank")) and value:
-            if Path(value).is_absolute() and not is_plugin(value) and not Path(value).exists():
-                raise InputError(f"{key}: there is no {value}")
+        names_file = key.endswith((".data", ".file", ".calibration", ".bank")) and value
+        if names_file and value[0] == "/" and not is_plugin(value) and not Path(value).exists():
+            raise InputError(f"{key}: there is no {value}")
 
 
 def _train(
@@ -107,14 +107,13 @@ def _train(
     on_event: Callable[[EventLine], None] | None,
 ) -> str | None:
     """Returns what is wrong, if the rounds are done but a task has been left behind."""
-    from airsum.recording import Recorder
     from fl_nodes.fedavg import FedAvg
     from fl_nodes.server import ServerState, open_server
 
     number, arrays, server_state = folder.checkpoint()
     events: list[EventLine] = []
 
-    def note(event: "Event") -> None:
+    def note(event: Event) -> None:
         events.append(EventLine(number, event.kind, event.message))
         if on_event:
             on_event(events[-1])
@@ -124,15 +123,19 @@ def _train(
         learning.restore(arrays)
     if number >= experiment.rounds:
         return None
-    recorder = (
-        Recorder(folder, experiment, learning.welcome.lengths, number, note)
-        if experiment.record
-        else None
-    )
+    recorder = None
+    if experiment.record and experiment.over_the_air:
+        from airsum.recording import Recorder
+
+        recorder = Recorder(folder.recordings, experiment, learning.welcome.lengths)
+    elif experiment.record:
+        note(Event("recording", "error-free uses no radio, so there is no IQ to record"))
     with open_server(experiment, learning.welcome, devices_at, note, recorder) as server:
         if number:
             server.restore(msgspec.json.decode(server_state, type=ServerState))
         folder.begin(experiment, _hardware(server), number)
+        if recorder and server.uplink:
+            recorder.start(number, server.uplink.samples_per_round(), note)
         updated = dict.fromkeys((task.name for task in experiment.task), number)
         patience = min(_STALLED_ROUNDS, experiment.rounds - number)
         save_s = time.monotonic() + _CHECKPOINT_S

@@ -42,7 +42,7 @@ def clean(samples: Complex) -> Background:
     noise = np.mean(np.abs(rest) ** 2, axis=1, dtype=np.float64)
     for channel in np.flatnonzero(np.abs(offsets) ** 2 > 16 * noise / SILENCE):
         samples[channel] -= offsets[channel]
-    return Background(noise, tuple(tones))
+    return Background(np.asarray(noise), tuple(tones))
 
 
 def _cancel_tone(samples: Complex, near: float) -> float:

@@ -30,7 +30,7 @@ _ROWS = 509
 def pseudo_random_phases(label: int, shape: tuple[int, ...]) -> Complex:
     """Unit phasors that are the same on every host and in every numpy release."""
     angles = np.random.RandomState(label).random_sample(shape)
-    return np.exp(2j * np.pi * angles).astype(np.complex64)
+    return np.asarray(np.exp(2j * np.pi * angles), np.complex64)
 
 
 @cache

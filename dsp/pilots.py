@@ -53,7 +53,7 @@ class Combs:
         return grid * np.float32(self.boost / np.sqrt(len(combs)))
 
     def halves(self, grid: Complex) -> Complex:
-        """From ``(..., symbols, USED)`` to each comb's lower and upper mean, ``(..., count, 2)``."""
+        """From ``(..., symbols, USED)`` to each half-comb's mean, ``(..., count, 2)``."""
         masks = _masks(self._per_symbol, self.teeth).reshape(USED, -1) / (self.teeth * self.boost)
         means = grid.reshape(-1, USED) @ masks.astype(np.complex64)
         return means.reshape(*grid.shape[:-2], -1, 2)[..., : self.count, :]

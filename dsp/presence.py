@@ -34,7 +34,7 @@ def pilot_snr(reception: Reception) -> Float:
 
 
 def interrupted(reception: Reception) -> tuple[Bool, Bool]:
-    """The devices, and the receive radios, whose pilots are clear in one group and gone in another."""
+    """The devices and receive radios whose pilots are clear in one group and gone in another."""
     explained = _explained(reception)
     radios = np.arange(reception.radio_of[-1] + 1)
     of_radio = (reception.radio_of[:, None] == radios) / np.bincount(reception.radio_of)

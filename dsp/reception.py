@@ -1,4 +1,4 @@
-"""From the captures of several radios to one aligned frame, and the channel that its pilots show."""
+"""From several radios' captures to one aligned frame, and the channel that its pilots show."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

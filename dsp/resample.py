@@ -61,7 +61,7 @@ def resample(
     frequency: float = 0.0,
     origins: Int | None = None,
 ) -> Complex:
-    """``out[row, n] = samples[row](start + step·n) · exp(2πj · frequency·n)`` for n below ``count``.
+    """``out[row, n] = samples[row](start + step·n) · exp(2πj · frequency·n)`` for n < ``count``.
 
     Args:
         start: One number, or one per row.

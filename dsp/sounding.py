@@ -7,7 +7,7 @@ from dsp.arrays import Complex, Int
 
 
 def sounding_beams(states: Complex) -> Int:
-    """Rows of a Hadamard matrix, as ``(beams, chains, elements)`` indices into each element's states.
+    """Rows of a Hadamard matrix, as ``(beams, chains, elements)`` indices into the states.
 
     The two signs are played by the two states that lie farthest apart, so one bit is enough.
 
@@ -24,6 +24,6 @@ def sounding_beams(states: Complex) -> Int:
 
 
 def unmixing(states: Complex, beams: Int) -> Complex:
-    """The least-squares map from what each beam saw to the antennas, ``(chains, elements, beams)``."""
+    """The least-squares map from the beams to the antennas, ``(chains, elements, beams)``."""
     weights = np.take_along_axis(states[None], beams[..., None], -1)[..., 0]
     return np.linalg.pinv(weights.swapaxes(0, 1) / np.sqrt(states.shape[1]))

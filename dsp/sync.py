@@ -6,7 +6,7 @@ known, so the devices' parts are made to average zero.
 
 import numpy as np
 
-from dsp.arrays import Complex, Float
+from dsp.arrays import Complex, Float, Int
 
 
 def split_angles(products: Complex) -> tuple[Float, Float]:
@@ -28,7 +28,7 @@ def device_delays(halves: Complex, half_distance: float) -> Float:
     return np.asarray((angles - angles.mean()) / (2 * np.pi * half_distance))
 
 
-def frequency_offsets(channels: Complex, times: Float, first_ports: Float) -> tuple[Float, Float]:
+def frequency_offsets(channels: Complex, times: Float, first_ports: Int) -> tuple[Float, Float]:
     """How fast the channel turns because of each radio and of each device, in cycles per time.
 
     Neighbouring groups give a wide range, and groups far apart then give the precision.
@@ -42,7 +42,7 @@ def frequency_offsets(channels: Complex, times: Float, first_ports: Float) -> tu
     for lag in sorted({1, 2 * len(times) // 3}):
         span = 2 * np.pi * np.mean(times[lag:] - times[:-lag])
         turns = np.sum(channels[lag:] * channels[:-lag].conj(), axis=0)
-        turns = np.add.reduceat(turns, first_ports.astype(int))
+        turns = np.add.reduceat(turns, first_ports)
         left = split_angles(turns * np.exp(-1j * span * np.add.outer(radios, devices)))
         radios, devices = radios + left[0] / span, devices + left[1] / span
     return radios + devices.mean(), devices - devices.mean()

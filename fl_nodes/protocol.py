@@ -54,7 +54,7 @@ class Report(msgspec.Struct, frozen=True):
 
 
 class Answer(_Message, frozen=True):
-    """To ``Train``, the reports, each with its exact update as an array if the experiment says so."""
+    """To ``Train``, the reports, and their exact updates as arrays if the experiment says so."""
 
     call: int
     reports: list[Report] = []

@@ -9,8 +9,7 @@ from dsp.errors import InputError
 from dsp.limits import MAX_DEVICES, MAX_TASKS
 from fl_nodes.combiners import ERROR_FREE, NAMES, check_combiner
 from fl_nodes.learning.settings import TaskSettings
-from hw.emulator.settings import ChannelSettings
-from hw.layout import Layout
+from hw.layout import ChannelSettings, Layout
 from hw.schema import Settings, anchor_plugin, is_plugin, not_one_of
 from hw.settings import ArraySettings, RadioSettings
 

@@ -13,9 +13,11 @@ from calibration.link.sounding import Seen, Sounder
 from calibration.link.state import BadBurst
 from calibration.link.tracking import accept
 from dsp.arrays import Complex, Float
+from dsp.cleaning import SILENCE
 from dsp.combiners.stages import through
 from dsp.decoder import Decoder
 from dsp.errors import LinkError
+from dsp.frame import Frame
 from dsp.noise import stream
 from dsp.normalize import Reports
 from dsp.ofdm import SYMBOL, USED
@@ -81,6 +83,16 @@ class Uplink:
         bursts = math.ceil(receiver.symbols / max(self._block, samples // SYMBOL * 7 // 8))
         self._cuts = np.arange(bursts + 1) * receiver.symbols // bursts
 
+    def samples_per_round(self) -> int:
+        """Captured at each port, when no burst is sent again."""
+        frames = [self._frame(int(count)) for count in np.diff(self._cuts)]
+        return sum(SILENCE + frame.samples + 2 * self.link.slack for frame in frames)
+
+    def _frame(self, payload: int) -> Frame:
+        layout, groups = self.link.layout, math.ceil(payload / self._block) + 1
+        repeats = 2 if self.receiver.combiner.needs_devices else 1
+        return Frame(0, len(layout.devices), groups, len(layout.tasks), payload, repeats)
+
     def acquire(self, devices: list[int]) -> list[int]:
         return acquire(self.link, devices, self._settings.sync)
 
@@ -125,7 +137,7 @@ class Uplink:
         )
 
     def _steer(self, decoder: Decoder, devices: list[int]) -> tuple[Seen, Complex]:
-        """Sound the channel and point the bank. Returns that, and what the chains should now see."""
+        """Sound the channel and point the bank. Returns that, and what the chains should see."""
         assert self._sounder and self.link.bench.bank and self.receiver.states is not None
         seen = self._sounder.sound(devices)
         weights = decoder.steer(seen.channels, seen.noise_var, seen.error_var)
@@ -141,10 +153,8 @@ class Uplink:
         count: int,
         beam: tuple[Seen, Complex] | None,
     ) -> Burst:
-        link, repeats = self.link, 2 if self.receiver.combiner.needs_devices else 1
-        frame = link.frame(
-            math.ceil(count / self._block) + 1, len(link.layout.tasks), count, repeats
-        )
+        link, shape = self.link, self._frame(count)
+        frame = link.frame(shape.groups, shape.tasks, count, shape.repeats)
         burst = link.exchange(frame, devices, amplitudes, first, keep_raw=bool(self._recorder))
         faded: list[int] = []
         if beam:

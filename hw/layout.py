@@ -7,7 +7,8 @@ from functools import cached_property
 import msgspec
 
 from dsp.errors import InputError
-from hw.emulator.settings import ChannelSettings, Impairments
+from hw.emulator.settings import ChannelSettings as ChannelSettings
+from hw.emulator.settings import Impairments
 from hw.schema import is_plugin, nearest
 from hw.settings import REAL_BANKS, ArraySettings, RadioSettings, RxSettings, TxSettings
 
@@ -238,7 +239,7 @@ class Layout:
             values = getattr(self.channel, key)
             if values is not None and len(values) != len(self.devices):
                 raise InputError(
-                    f"channel.{key}: {len(values)} values are given for {len(self.devices)} devices."
+                    f"channel.{key}: {len(values)} are given for {len(self.devices)} devices."
                 )
         for index, fault in enumerate(self.radio.fault):
             if fault.device is not None and fault.device not in self.devices:

@@ -11,6 +11,7 @@ from airsum.commands.options import File, Json, Overrides
 from dsp.errors import InputError
 
 if TYPE_CHECKING:
+    from airsum.experiment import Experiment
     from hw.wire import Endpoint
 
 Out = Annotated[
@@ -41,27 +42,32 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Train over the air, starting every process."""
-    train(file, out, resume, overrides, as_json, None)
+    train(experiment_for(file, overrides, out if resume else None), out, resume, as_json, None)
+
+
+def experiment_for(
+    file: Path | None, overrides: list[str] | None, resumed: Path | None
+) -> "Experiment":
+    """Without a file, a run that is resumed keeps the experiment in its folder."""
+    from airsum.experiment import load_experiment
+    from airsum.run_folder import RunFolder
+
+    if resumed and not file and RunFolder(resumed).experiment_file.exists():
+        return RunFolder(resumed).experiment().replace(overrides or [])
+    return load_experiment(file, overrides)
 
 
 def train(
-    file: Path | None,
+    experiment: "Experiment",
     out: Path | None,
     resume: bool,
-    overrides: list[str] | None,
     as_json: bool,
     listen: "Endpoint | None",
 ) -> None:
     from airsum import training
     from airsum.display import Display
-    from airsum.experiment import load_experiment
-    from airsum.run_folder import RunFolder
 
     started_s = time.monotonic()
-    if resume and out and not file and RunFolder(out).experiment_file.exists():
-        experiment = RunFolder(out).experiment().replace(overrides or [])
-    else:
-        experiment = load_experiment(file, overrides)
     out = out if out or resume else training.new_folder()
     try:
         with Display(as_json) as display:

@@ -226,6 +226,6 @@ def _check_offsets(link: Link, recentre: bool) -> None:
     limit_hz = _WIDEST_OFFSET * link.rate_hz
     if far := [name for name, error in named if abs(error) * link.carrier_hz > limit_hz]:
         raise LinkError(
-            f"the carrier of {listed(far)} is more than {limit_hz / 1000:.0f} kHz from the others', "
-            "which is too far for this band. Raise radio.sample_rate_hz, or share a clock."
+            f"the carrier of {listed(far)} is more than {limit_hz / 1000:.0f} kHz from the "
+            "others', which is too far for this band. Raise radio.sample_rate_hz, or share a clock."
         )

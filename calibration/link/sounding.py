@@ -51,7 +51,7 @@ class Sounder:
 
 
 def look_through(link: Link, beams: Int, devices: Sequence[int]) -> Seen:
-    """Each chain's channel through each of ``(beams, chains, elements)``: ``(beams, chains, devices)``.
+    """From codes ``(beams, chains, elements)`` to the channels ``(beams, chains, devices)``.
 
     The first beam is taken again at the end. If it has changed, the phases did not hold.
     """

@@ -102,7 +102,7 @@ def accept(link: Link, burst: Burst, devices: Sequence[int], faded: Sequence[int
         raise BadBurst("unheard", message, missing)
     cut_devices, cut_radios = interrupted(burst.reception)
     if cut_radios.any():
-        names = listed(link.bench.receivers[r].info.name for r in np.flatnonzero(cut_radios))
+        names = listed(link.bench.receivers[int(r)].info.name for r in np.flatnonzero(cut_radios))
         raise BadBurst("interrupted", f"{names} lost the frame part of the way through")
     if cut := [d for d in devices if cut_devices[d] and d not in faded]:
         raise BadBurst("interrupted", f"the burst of {link.name(cut)} was not whole", cut)
