@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from airsum.linktest import link as link
     from airsum.montecarlo import study as study
     from airsum.playback import replay as replay
+    from airsum.reporting import report as report
     from airsum.results import load_run as load_run
     from airsum.training import run as run
     from dsp.errors import AirsumError as AirsumError
@@ -25,6 +26,7 @@ _HOMES = {
     "link": "airsum.linktest",
     "replay": "airsum.playback",
     "study": "airsum.montecarlo",
+    "report": "airsum.reporting",
     "AirsumError": "dsp.errors",
     "InputError": "dsp.errors",
     "LinkError": "dsp.errors",

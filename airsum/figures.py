@@ -19,10 +19,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
+from airsum.palette import COLORS
 from hw.atomic import write_atomically
 
-COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
-"""Okabe and Ito's palette, which color-blind readers can tell apart."""
 MARKERS = ("o", "s", "^", "D", "v", "P")
 
 _STYLE: dict[str, Any] = {

@@ -1,0 +1,159 @@
+"""A self-contained HTML page: it needs no network, and has no scripts. All text is escaped.
+
+::
+
+    verdict = Table("checks", [{"check": "noise floor", "result": Badge(True)}])
+    with new_figure() as figure:
+        figure.subplots().plot(x, y)
+        picture = Picture(figure_bytes(figure, "png"), "Gain of each element")
+    Page("Calibration", [Section("Array", ["Some words.", verdict, picture])]).write(path)
+
+A `Chart` is quicker than a `Picture`, because it is drawn without matplotlib.
+"""
+
+import base64
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import TypeAlias
+
+import jinja2
+
+from airsum.reporting.chart import Chart
+from airsum.reporting.svg import lay_out
+from dsp.errors import InputError
+from hw.atomic import write_atomically
+
+_SIGNATURE = b'<meta name="generator" content="airsum">'
+
+
+@dataclass(frozen=True)
+class Badge:
+    """Pass or fail, in a table's cell or beside a title."""
+
+    passed: bool
+    label: str = ""
+
+    def __str__(self) -> str:
+        return self.label or ("pass" if self.passed else "fail")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Its columns are the rows' keys, in order of first appearance.
+
+    Attributes:
+        name: Of its exported file.
+        formats: By column, such as ``".2f"``. Other fractions get four digits.
+        marked: The numbers of the rows to highlight.
+        folded: Show only the caption until it is clicked.
+    """
+
+    name: str
+    rows: Sequence[Mapping[str, object]]
+    caption: str = ""
+    formats: Mapping[str, str] = field(default_factory=dict)
+    marked: Collection[int] = ()
+    folded: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.rows for key in row))
+
+    def numeric(self, column: str) -> bool:
+        return all(isinstance(row.get(column), int | float | None) for row in self.rows)
+
+    def text(self, column: str, cell: object) -> str:
+        if isinstance(cell, float):
+            return format(cell, self.formats.get(column, ".4g")).replace("-", "−")
+        return "–" if cell is None else str(cell)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A PNG or SVG file's content, as `airsum.figures.figure_bytes` gives it."""
+
+    content: bytes
+    caption: str = ""
+
+    @property
+    def address(self) -> str:
+        kind = "png" if self.content.startswith(b"\x89PNG") else "svg+xml"
+        return f"data:image/{kind};base64,{base64.b64encode(self.content).decode()}"
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A title within a section. It also starts a new row of figures."""
+
+    text: str
+
+
+Block: TypeAlias = str | Heading | Table | Chart | Picture
+"""A string is a paragraph."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    badge: Badge | None = None
+
+    def shown(self) -> list[Block]:
+        """Its blocks, without charts and tables that have nothing in them."""
+        return [
+            block
+            for block in self.blocks
+            if not (isinstance(block, Chart) and block.empty)
+            and not (isinstance(block, Table) and not block.rows)
+        ]
+
+    def groups(self) -> Iterator[tuple[str, list[Block]]]:
+        """Neighbors of one kind, so that figures share a row."""
+        for kind, blocks in groupby(self.shown(), type):
+            yield kind.__name__, list(blocks)
+
+
+@dataclass(frozen=True)
+class Page:
+    """Attributes:
+    facts: Short phrases under the title.
+    """
+
+    title: str
+    sections: Sequence[Section]
+    facts: Sequence[str] = ()
+    badge: Badge | None = None
+
+    def blocks(self) -> list[Block]:
+        return [block for section in self.sections for block in section.shown()]
+
+    def html(self) -> str:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("airsum.reporting", "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.tests["badge"] = lambda cell: isinstance(cell, Badge)
+        return templates.get_template("page.html.j2").render(page=self, lay_out=lay_out)
+
+    def write(self, path: Path) -> None:
+        # A file name that is not UTF-8 reaches Python as lone surrogates.
+        write_atomically(path, self.html().encode(errors="replace"))
+
+
+def check_replaceable(path: Path) -> None:
+    """Raise ``InputError`` if something other than a page of ours is at ``path``."""
+    try:
+        if not path.exists():
+            return
+        if path.is_file():
+            with path.open("rb") as file:
+                if _SIGNATURE in (start := file.read(512)) or not start:
+                    return
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    raise InputError(f"{path} exists, and is not a page that airsum wrote. Choose another name.")
