@@ -50,6 +50,7 @@ class Series:
 class Chart:
     """Attributes:
     name: Of its exported files, which `airsum.reporting.folder.file_names` makes safe.
+    subject: What it is about, such as a task. Charts of one subject share a row and a heading.
     x_ticks: Labels by position, in place of round numbers.
     """
 
@@ -62,13 +63,14 @@ class Chart:
     log_x: bool = False
     log_y: bool = False
     x_ticks: Mapping[float, str] | None = None
+    subject: str = ""
 
     def traces(self) -> list[tuple[Series, Float]]:
         """Each series that has a point to show, with its x, y, low and high as ``(4, points)``.
 
         What cannot be drawn is NaN.
         """
-        found = []
+        found: list[tuple[Series, Float]] = []
         for series in self.series:
             y = np.asarray(series.y, np.float64)
             bars = [np.nan * y if end is None else end for end in (series.low, series.high)]

@@ -12,6 +12,7 @@ A `Chart` is quicker than a `Picture`, because it is drawn without matplotlib.
 """
 
 import base64
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -62,7 +63,8 @@ class Table:
         return list(dict.fromkeys(key for row in self.rows for key in row))
 
     def numeric(self, column: str) -> bool:
-        return all(isinstance(row.get(column), int | float | None) for row in self.rows)
+        cells = [row[column] for row in self.rows if row.get(column) is not None]
+        return all(isinstance(cell, int | float) for cell in cells)
 
     def text(self, column: str, cell: object) -> str:
         if isinstance(cell, float):
@@ -110,8 +112,10 @@ class Section:
         ]
 
     def groups(self) -> Iterator[tuple[str, list[Block]]]:
-        """Neighbors of one kind, so that figures share a row."""
-        for kind, blocks in groupby(self.shown(), type):
+        """Neighbors of one kind and subject, so that figures share a row."""
+        for (kind, _), blocks in groupby(
+            self.shown(), lambda block: (type(block), getattr(block, "subject", ""))
+        ):
             yield kind.__name__, list(blocks)
 
 
@@ -143,6 +147,11 @@ class Page:
     def write(self, path: Path) -> None:
         # A file name that is not UTF-8 reaches Python as lone surrogates.
         write_atomically(path, self.html().encode(errors="replace"))
+
+
+def as_cell(setting: object) -> object:
+    """Text and numbers as they are. A list or a truth value as an experiment file spells it."""
+    return json.dumps(setting) if isinstance(setting, bool | list | dict) else setting
 
 
 def check_replaceable(path: Path) -> None:

@@ -47,7 +47,7 @@ def _draw(axes: Axes, chart: Chart) -> None:
         axes.vlines(x[bars], low[bars], high[bars], color=series.color, linewidth=1)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.set(xscale="log" if chart.log_x else "linear", yscale="log" if chart.log_y else "linear")
-    axes.set_title(chart.title, size="medium")
+    axes.set_title(": ".join(filter(None, (chart.subject, chart.title))), size="medium")
     if chart.x_ticks:
         labels = list(chart.x_ticks.values())
         slant: dict[str, Any] = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -38,13 +39,14 @@ def learning_charts(runs: Runs, task: str) -> list[Chart]:
             ("round", "round", by_round),
             ("airtime", "airtime (s)", by_airtime),
         ):
-            name, title = f"{key}-by-{across}-{task}", f"{task}: {key} by {across}"
+            name, title = f"{key}-by-{across}", f"{key.capitalize()} by {across}"
             charts.append(Chart(name, title, x_label, f"test {key}", series, log_y=log_y))
-    return charts
+    return _about(task, charts)
 
 
 def aggregation_charts(runs: Runs, task: str) -> list[Chart]:
-    return [_error_chart(runs, task), _weights_chart(runs, task), _update_chart(runs, task)]
+    makers = _error_chart, _prediction_chart, _weights_chart, _update_chart
+    return _about(task, [make(runs, task) for make in makers])
 
 
 def link_charts(runs: Runs) -> list[Chart]:
@@ -67,11 +69,11 @@ def link_charts(runs: Runs) -> list[Chart]:
         Chart("timing", "Timing residual", "round", "rms over devices (samples)", timing),
         Chart("frequency", "Frequency residual", "round", "rms over devices (Hz)", frequency),
         Chart("snr", "SNR per antenna", "round", "mean over devices (dB)", snr),
-        Chart("spectrum", "Received spectrum", "offset (kHz)", "power (dB)", spectra),
+        Chart("spectrum", "Received spectrum", "offset (kHz)", "power per bin (dBFS)", spectra),
     ]
 
 
-def device_weights(result: TaskResult) -> dict[int, Float]:
+def _device_weights(result: TaskResult) -> dict[int, Float]:
     """By device number, its achieved weight in each round that summed it."""
     weights: dict[str, list[float]] = defaultdict(list)
     for line in result.lines:
@@ -88,57 +90,80 @@ def _with_task(runs: Runs, task: str) -> Iterator[tuple[int, str, RunResult, Tas
 
 
 def _error_chart(runs: Runs, task: str) -> Chart:
-    series = []
+    series, levels = [], []
     for style, label, run, result in _with_task(runs, task):
-        x, expected = result.round, result.column("expected_nmse_db")
-        series.append(Series(label or "measured", x, result.nmse_db, style, "points"))
-        if len(x) > 30:
-            series[-1] = Series(label or "measured", x, result.nmse_db, style, "cloud")
-        series.append(Series(label or "predicted from pilots", x, expected, style if label else 1))
+        x, audit = result.round, run.experiment.audit
+        y = result.nmse_db if audit else result.column("expected_nmse_db")
+        kind = "measured" if audit else "predicted from pilots"
+        name = f"{label} (predicted)" if label and not audit else label or kind
+        series.append(Series(name, x, y, style))
         if (level := closed_form_db(run)) is not None:
             name, color = ("", style) if label else ("closed form", None)
-            series.append(Series(name, x[[0, -1]], [level, level], color, "dashed"))
-    key = "Dots: measured. Lines: predicted from pilots. Dashes: closed form."
-    title = f"{task}: error of the sum"
-    return Chart(f"error-{task}", title, "round", "NMSE (dB)", series, key * (len(runs) > 1))
+            levels.append(Series(name, x[[0, -1]], [level, level], color, "dashed"))
+    caption = "Dashes show the closed form." if levels and len(runs) > 1 else ""
+    return Chart("error", "Error of the sum", "round", "NMSE (dB)", series + levels, caption)
+
+
+def _prediction_chart(runs: Runs, task: str) -> Chart:
+    series = [
+        Series(label, result.column("expected_nmse_db"), result.nmse_db, style, "cloud")
+        for style, label, _, result in _with_task(runs, task)
+    ]
+    return Chart(
+        "prediction",
+        "Measured and predicted error",
+        "NMSE predicted from pilots (dB)",
+        "measured NMSE (dB)",
+        _with_diagonal(series),
+        "One dot for each round.",
+    )
 
 
 def _weights_chart(runs: Runs, task: str) -> Chart:
     series, last = [], 0
     for style, label, _, result in _with_task(runs, task):
-        if weights := device_weights(result):
+        if weights := _device_weights(result):
             x = np.array(list(weights)) + 0.5 * ((style + 0.5) / len(runs) - 0.5)
             low, high = np.array([np.percentile(w, (10, 90)) for w in weights.values()]).T
             mean = [w.mean() for w in weights.values()]
             series.append(Series(label, x, mean, style, "points", low, high))
             last = max(last, *weights)
     return Chart(
-        f"weights-{task}",
-        f"{task}: achieved weights",
+        "weights",
+        "Achieved weights",
         "device",
         "achieved / wanted",
         [Series("", [-0.4, last + 0.4], [1, 1], None, "dashed"), *series],
-        "Mean over the rounds, and the 10th to 90th percentile.",
+        "Mean, and 10th to 90th percentile.",
         x_ticks={number: str(number) for number in range(0, last + 1, last // 12 + 1)},
     )
 
 
 def _update_chart(runs: Runs, task: str) -> Chart:
-    series, ends, rounds = [], [], set()
+    series, rounds = [], set()
     for style, label, run, _ in _with_task(runs, task):
-        if (glimpse := run.glimpse) and (exact := glimpse.exact.get(task)):
+        glimpse = run.glimpse if run.experiment.over_the_air else None
+        if glimpse and (exact := glimpse.exact.get(task)):
             series.append(Series(label, exact, glimpse.estimate[task], style, "cloud"))
-            ends += [min(exact), max(exact)]
             rounds.add(glimpse.round)
-    diagonal = sorted(ends)[:1] + sorted(ends)[-1:]
     return Chart(
-        f"update-{task}",
-        f"{task}: estimated against true update",
+        "update",
+        "Estimated and true update",
         "true entry",
         "estimated entry",
-        [*series, Series("", diagonal, diagonal, None, "dashed")],
+        _with_diagonal(series),
         f"Evenly spaced entries, in round {', '.join(map(str, sorted(rounds)))}.",
     )
+
+
+def _with_diagonal(series: list[Series]) -> list[Series]:
+    x = np.concatenate([np.zeros(0), *(np.asarray(each.x) for each in series)])
+    ends = [np.nanmin(x), np.nanmax(x)] if np.isfinite(x).any() else []
+    return [*series, Series("", ends, ends, None, "dashed")]
+
+
+def _about(task: str, charts: Sequence[Chart]) -> list[Chart]:
+    return [replace(chart, name=f"{chart.name}-{task}", subject=task) for chart in charts]
 
 
 def _rms(lines: Sequence[RoundLine], key: str) -> float:

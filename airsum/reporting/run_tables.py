@@ -1,17 +1,21 @@
 """The tables of a run's report."""
 
-import json
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from airsum.reporting.page import Table
+from airsum.reporting.page import Table, as_cell
 from airsum.reporting.run_charts import Runs, closed_form_db
 from airsum.results import RunResult, TaskResult, pooled_nmse_db
 
 Row = dict[str, Any]
 _MOST_EVENTS = 200
+_PER_DEVICE = {
+    "weight": "weights",
+    "timing_samples": "timing_samples",
+    "frequency_hz": "frequency_hz",
+}
 
 
 def rounds_done(run: RunResult) -> int:
@@ -78,7 +82,8 @@ def events_table(runs: Runs) -> Table:
 def settings_tables(runs: Runs) -> list[Table]:
     """The settings that differ between the runs, and then all of them."""
     flats = {label: run.experiment.flat() for label, run in runs.items()}
-    rows, differing = [], []
+    rows: list[Row] = []
+    differing = []
     for key in dict.fromkeys(key for flat in flats.values() for key in flat):
         values = {label: flat.get(key) for label, flat in flats.items()}
         first, *others = values.values()
@@ -87,18 +92,14 @@ def settings_tables(runs: Runs) -> list[Table]:
         elif first in (None, []):
             continue
         # The space keeps a run that is named "setting" from taking that column.
-        shown = {label + " " * (label == "setting"): spell(v) for label, v in values.items()}
+        shown = {label + " " * (label == "setting"): as_cell(v) for label, v in values.items()}
         rows.append({"setting": key} | shown)
     differences = [rows[number] for number in differing]
+    in_full = dict.fromkeys(rows[0], "")
     return [
-        Table("differences", differences, "Where the runs differ.", marked=range(len(differences))),
-        Table("settings", rows, f"All {len(rows)} settings", marked=differing, folded=True),
+        Table("differences", differences, "Where the runs differ.", in_full, range(len(differing))),
+        Table("settings", rows, f"All {len(rows)} settings", in_full, differing, folded=True),
     ]
-
-
-def spell(value: object) -> str | None:
-    """A setting as the experiment file has it, in full."""
-    return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
 def versions_table(runs: Runs) -> Table:
@@ -115,7 +116,6 @@ def versions_table(runs: Runs) -> Table:
 def hardware_table(runs: Runs) -> Table:
     rows = [
         _named(runs, label)
-        | {"from round": start.first_round}
         | {key: radio.get(key) for key in ("name", "hardware", "serial", "channels")}
         | {"gain (dB)": radio.get("gain_db")}
         | {"details": "; ".join(f"{k}: {v}" for k, v in radio.get("details", {}).items()) or None}
@@ -123,19 +123,18 @@ def hardware_table(runs: Runs) -> Table:
         for start in run.manifest.starts
         for radio in start.hardware
     ]
+    rows = list({tuple(row.values()): row for row in rows}.values())  # a resumed run repeats them
     return Table("hardware", rows, "Radios and banks" * (len(rows) > 12), folded=len(rows) > 12)
 
 
 def data_tables(runs: Runs) -> list[Table]:
     """Every number behind the charts of rounds. They are exported, and too long for the page."""
     rounds, devices, events = [], [], []
-    per_device = {"weight": "weights", "timing_samples": "timing_samples"}
-    per_device["frequency_hz"] = "frequency_hz"
     for label, run in runs.items():
         events += [{"run": label} | msgspec.structs.asdict(event) for event in run.events]
         for line in (line for task in run.tasks.values() for line in task.lines):
             row = msgspec.structs.asdict(line)
-            columns = {name: row.pop(key) for name, key in per_device.items()}
+            columns = {name: row.pop(key) for name, key in _PER_DEVICE.items()}
             rounds.append({"run": label} | row)
             devices += [
                 {"run": label, "round": line.round, "task": line.task, "device": device}

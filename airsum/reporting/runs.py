@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from airsum.reporting import run_charts, run_tables
 from airsum.reporting.folder import FORMATS, check_formats, export_blocks, make_folder
-from airsum.reporting.page import Badge, Block, Heading, Page, Section, check_replaceable
+from airsum.reporting.page import Badge, Page, Section, check_replaceable
 from airsum.reporting.run_charts import Runs
 from airsum.results import RunResult, load_run
 from airsum.run_folder import RunFolder
@@ -67,20 +67,14 @@ def _load(runs: Sequence[Run]) -> Runs:
 
 def _page(runs: Runs) -> Page:
     tasks = list(dict.fromkeys(task for run in runs.values() for task in run.tasks))
-    learning: list[Block] = []
-    aggregation: list[Block] = []
-    for task in tasks:
-        for blocks, charts in (
-            (learning, run_charts.learning_charts(runs, task)),
-            (aggregation, run_charts.aggregation_charts(runs, task)),
-        ):
-            if not all(chart.empty for chart in charts):
-                blocks += [Heading(task), *charts]
+    learning = [chart for task in tasks for chart in run_charts.learning_charts(runs, task)]
+    aggregation = [chart for task in tasks for chart in run_charts.aggregation_charts(runs, task)]
+    begun = any(map(run_tables.rounds_done, runs.values()))
     events = run_tables.events_table(runs)
     sections = [
         Section("Summary", [run_tables.summary_table(runs)]),
-        Section("Learning", learning or ["No round was finished."]),
-        Section("Aggregation", [*_error_notes(runs), *aggregation]),
+        Section("Learning", learning if begun else ["No round was finished."]),
+        Section("Aggregation", [*_error_notes(runs), *aggregation] * begun),
         Section("Radio link", run_charts.link_charts(runs)),
         Section("Events", [events if events.rows else "There were none."]),
         Section("Settings", run_tables.settings_tables(runs)),
@@ -129,8 +123,8 @@ def _error_notes(runs: Runs) -> list[str]:
     notes = []
     if any(run_charts.closed_form_db(run) is not None for run in on_air):
         notes.append(
-            "The closed form is for independent updates of equal weight and variance, on a channel "
-            "drawn anew each round. Real updates are correlated, which lowers the error."
+            "The closed form is for independent updates that all use the full power, on a channel "
+            "drawn anew each round. A run's updates are correlated and differ in size."
         )
     if not all(run.experiment.audit for run in on_air):
         notes.append("Without audit = true the true update is unknown, so no error is measured.")

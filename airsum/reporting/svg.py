@@ -12,7 +12,7 @@ import numpy as np
 from airsum.reporting.chart import Chart, Series, alone
 from dsp.arrays import Float
 
-WIDTH, HEIGHT = 340, 220
+WIDTH, HEIGHT = 320, 210
 _TOP, _RIGHT, _BOTTOM = 6, WIDTH - 14, HEIGHT - 36
 _LETTER = 6.6
 """Width of a character in a tick's label."""
@@ -56,7 +56,7 @@ class _Axis:
 
     def pixels(self, values: Float, start: float, stop: float) -> Float:
         share = (self._scaled(values) - self._low) / (self._high - self._low)
-        return np.round(start + share * (stop - start), 1)
+        return np.asarray(start + share * (stop - start)).round(1)
 
     def placed(self, start: float, stop: float) -> list[tuple[float, str]]:
         places = self.pixels(np.array(list(self.ticks), np.float64), start, stop)
