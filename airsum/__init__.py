@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from airsum.playback import replay as replay
     from airsum.reporting import report as report
     from airsum.results import load_run as load_run
+    from airsum.sweeping import sweep as sweep
     from airsum.training import run as run
     from dsp.errors import AirsumError as AirsumError
     from dsp.errors import InputError as InputError
@@ -26,6 +27,7 @@ _HOMES = {
     "link": "airsum.linktest",
     "replay": "airsum.playback",
     "study": "airsum.montecarlo",
+    "sweep": "airsum.sweeping",
     "report": "airsum.reporting",
     "AirsumError": "dsp.errors",
     "InputError": "dsp.errors",

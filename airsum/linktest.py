@@ -55,6 +55,13 @@ def prediction_db(experiment: Experiment) -> float | None:
     )
 
 
+def check_size(trials: int, length: int) -> None:
+    if not 1 <= trials <= 10**7:
+        raise InputError(f"trials must be from 1 to 10,000,000, not {trials}")
+    if not 1 <= length <= MAX_PARAMETERS:
+        raise InputError(f"length must be from 1 to {MAX_PARAMETERS:,}, not {length}")
+
+
 def link(
     experiment: Source = None,
     trials: int = 20,
@@ -64,10 +71,7 @@ def link(
 ) -> LinkResult:
     """Sum independent unit Gaussian vectors of equal weight, one from each device, over the air."""
     experiment = load_experiment(experiment).replace({"audit": True})
-    if not 1 <= trials <= 10**7:
-        raise InputError(f"trials must be from 1 to 10,000,000, not {trials}")
-    if not 1 <= length <= MAX_PARAMETERS:
-        raise InputError(f"length must be from 1 to {MAX_PARAMETERS:,}, not {length}")
+    check_size(trials, length)
     events: list[Event] = []
 
     def note(event: Event) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from dsp.errors import InputError
 from hw.atomic import write_atomically
 
 
@@ -19,6 +20,13 @@ def figure(value: float | None, form: str, unit: str = "") -> str:
 def json_line(value: object) -> str:
     """One line of strict JSON. NaN and infinity become null, and numpy values plain ones."""
     return msgspec.json.encode(value, enc_hook=lambda array: array.tolist()).decode()
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

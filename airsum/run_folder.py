@@ -115,20 +115,9 @@ class RunFolder:
     def claim(self, experiment: Experiment, resume: bool) -> Iterator[None]:
         """Hold the folder against other runs. The lock goes with the process, however it ends."""
         self.check_free(experiment, resume)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = os.open(self.path, os.O_RDONLY)
-        except OSError as error:
-            raise InputError(f"cannot create {self.path}: {error.strerror}") from error
-        try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{self.path} is in use by another run") from None
+        with hold(self.path, "run"):
             self.check_free(experiment, resume)
             yield
-        finally:
-            os.close(lock)
 
     def begin(
         self, experiment: Experiment, hardware: list[dict[str, Any]], after_round: int
@@ -175,6 +164,24 @@ class RunFolder:
         header = msgspec.json.encode({"format": FORMAT, "round": round, "server": server}).decode()
         arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
         write_atomically(self.checkpoint_file, safetensors.numpy.save(arrays, {"airsum": header}))
+
+
+@contextmanager
+def hold(folder: Path, user: str) -> Iterator[None]:
+    """Make a folder, and lock it against another ``user``, such as a run."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"cannot create {folder}: {error.strerror}") from error
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder} is in use by another {user}") from None
+        yield
+    finally:
+        os.close(lock)
 
 
 @contextmanager

@@ -12,11 +12,15 @@ Result = TypeVar("Result")
 _NAME = "dsp-worker"
 
 
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     # One per process, because threads do not survive a fork.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, 16), _NAME)
+    return ThreadPoolExecutor(min(cores(), 16), _NAME)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -39,19 +39,25 @@ class _Brief(msgspec.Struct):
     air: Endpoint | None
 
 
+def fresh_interpreter(arguments: Sequence[str], stdout: int) -> subprocess.Popen[bytes]:
+    """A Python that finds the same modules as this one, and whose standard input is a pipe."""
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
+    return subprocess.Popen(
+        [sys.executable, "-P", "-u", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        env=os.environ | threads | {"PYTHONPATH": path},
+        start_new_session=True,  # Ctrl-C reaches the caller alone, which ends things in order
+    )
+
+
 class Nursery:
     """Create it early: it imports its libraries while the caller gets ready."""
 
     def __init__(self, training: bool) -> None:
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", __name__, *["training"] * training],
-            stdin=subprocess.PIPE,
-            stdout=2,  # a user's print must not end up among JSON results
-            env=os.environ | threads | {"PYTHONPATH": path},
-            start_new_session=True,  # Ctrl-C reaches the server alone, which ends things in order
-        )
+        # A user's print must not end up among JSON results.
+        self._process = fresh_interpreter(["-m", __name__, *["training"] * training], stdout=2)
 
     def start(
         self, federation: str, plans: Sequence[RadioPlan], server: Endpoint, air: Endpoint | None

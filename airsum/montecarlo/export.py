@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from airsum.figures import new_figure, save_figure, series_style
 from airsum.montecarlo.results import Figures, StudyResult
 from airsum.output import write_csv
-from dsp.errors import InputError
 
 _FIGURES = {
     "gain_mean": "mean gain m",
@@ -28,13 +27,6 @@ _AXES = {
     "mapping": "mapping",
 }
 _MOST_LEGEND_ENTRIES = 24
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 def write_study(folder: Path, results: Sequence[StudyResult]) -> None:

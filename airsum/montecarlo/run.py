@@ -19,11 +19,13 @@ from threadpoolctl import threadpool_limits
 from airsum.montecarlo.grid import grid, whole
 from airsum.montecarlo.results import Figures, Interval, Point, StudyResult
 from airsum.montecarlo.trial import GAIN, Moments, task_sums, trial
+from airsum.output import make_folder
 from dsp import theory
 from dsp.arrays import Complex, Mapping
 from dsp.combiners import Combiner
 from dsp.errors import InputError
 from dsp.noise import complex_normal, stream
+from dsp.threads import cores
 from fl_nodes.combiners import ERROR_FREE, NAMES, load_combiner
 from hw.schema import anchor_plugin
 
@@ -85,14 +87,12 @@ def study(
     job = _Job(
         draws=whole("draws", draws, 1, MAX_DRAWS),
         seed=whole("seed", seed, 0, (1 << 64) - 1),
-        threads=whole("threads", _cores() if threads is None else threads, 1, MAX_THREADS),
+        threads=whole("threads", cores() if threads is None else threads, 1, MAX_THREADS),
         combiners={name: _load(name) for name in {p.combiner for p in points} - {ERROR_FREE}},
         measured=None if channel_file is None else _read(Path(channel_file), points),
     )
     if out is not None:
-        from airsum.montecarlo import export
-
-        export.make_folder(Path(out))
+        make_folder(Path(out))
 
     results = []
     for _, same_size in itertools.groupby(points, lambda p: (p.tasks, p.devices, p.antennas)):
@@ -115,7 +115,9 @@ def study(
             if on_result:
                 on_result(result)
     if out is not None:
-        export.write_study(Path(out), results)
+        from airsum.montecarlo.export import write_study
+
+        write_study(Path(out), results)
     return results
 
 
@@ -189,10 +191,6 @@ def _in_order(work: Callable[[int], T], items: Iterable[int], threads: int) -> I
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _load(name: str) -> Combiner:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from airsum.output import write_csv
+from airsum.output import make_folder, write_csv
 from airsum.reporting.chart import Chart
 from airsum.reporting.page import Block, Table
 from dsp.errors import InputError
@@ -23,13 +23,6 @@ def check_formats(formats: str | Iterable[str]) -> list[str]:
         if kind not in FORMATS:
             raise InputError(f'a format is one of {", ".join(FORMATS)}, not "{kind}"')
     return kinds
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
 
 
 def file_names(names: Iterable[str]) -> list[str]:

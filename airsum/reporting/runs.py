@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from airsum.output import make_folder
 from airsum.reporting import run_charts, run_tables
-from airsum.reporting.folder import FORMATS, check_formats, export_blocks, make_folder
+from airsum.reporting.folder import FORMATS, check_formats, export_blocks
 from airsum.reporting.page import Badge, Page, Section, check_replaceable
 from airsum.reporting.run_charts import Runs
 from airsum.results import RunResult, load_run
