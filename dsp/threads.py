@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from threading import current_thread
+from threading import Thread, current_thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -21,6 +21,11 @@ def cores() -> int:
 def _pool(process: int) -> ThreadPoolExecutor:
     # One per process, because threads do not survive a fork.
     return ThreadPoolExecutor(min(cores(), 16), _NAME)
+
+
+def self_reliant_thread(target: Callable[[], None], name: str) -> Thread:
+    """A daemon thread that never waits for the pool, so that work in the pool may wait for it."""
+    return Thread(target=target, name=f"{_NAME}-{name}", daemon=True)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

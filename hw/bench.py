@@ -13,7 +13,17 @@ from hw.drivers.converter import InvertedReceiver, InvertedTransmitter
 from hw.emulator.air import Air
 from hw.emulator.radios import EmulatedReceiver
 from hw.emulator.remote import AirServer, RemoteTransmitter
-from hw.interfaces import Bank, Capture, Clock, HostClock, RadioInfo, Receiver, Transmitter
+from hw.interfaces import (
+    AlarmClock,
+    Bank,
+    Capture,
+    Clock,
+    HostClock,
+    RadioInfo,
+    Receiver,
+    Reference,
+    Transmitter,
+)
 from hw.layout import Layout, RadioPlan
 from hw.plugins import load_plugin
 from hw.settings import REAL_BANKS
@@ -27,6 +37,10 @@ class World(Protocol):
     """What surrounds the radios. A real one moves on by itself, and cannot be saved."""
 
     def begin_round(self, round: int) -> None: ...
+
+    def place_reference(self, reference: Reference | None) -> None:
+        """Set it up, or take it away. On a real bench a person has done that."""
+        ...
 
     def snapshot(self) -> bytes:
         """All that ``restore`` needs to go on as if never stopped, or nothing."""
@@ -44,6 +58,10 @@ class RealWorld:
     def begin_round(self, round: int) -> None:
         if self.air:
             self.air.begin_round(round)
+
+    def place_reference(self, reference: Reference | None) -> None:
+        if self.air:
+            self.air.place_reference(reference)
 
     def snapshot(self) -> bytes:
         return b""
@@ -65,7 +83,7 @@ class Site:
     """
 
     layout: Layout
-    clock: Clock
+    clock: AlarmClock
     world: World
     transmitters: Sequence[RadioPlan]
     receivers: Sequence[RadioPlan]

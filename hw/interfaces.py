@@ -5,7 +5,9 @@ Samples are complex64 ``(channels, time)``, with full scale at ±1 on each rail.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Timer
 from typing import Literal, Protocol, TypeAlias
 
 import msgspec
@@ -21,12 +23,39 @@ class Clock(Protocol):
     def sleep_until(self, time_s: float) -> None: ...
 
 
+class AlarmClock(Clock, Protocol):
+    """What a receiver without timed commands needs, to start its capture from the host."""
+
+    def call_at(self, time_s: float, action: Callable[[], None]) -> None:
+        """Have some thread run ``action`` at that time, and return without waiting."""
+        ...
+
+
 class HostClock:
     def now(self) -> float:
         return time.monotonic()
 
     def sleep_until(self, time_s: float) -> None:
         time.sleep(max(0.0, time_s - time.monotonic()))
+
+    def call_at(self, time_s: float, action: Callable[[], None]) -> None:
+        timer = Timer(time_s - time.monotonic(), action)
+        timer.daemon = True
+        timer.start()
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A device that reaches every antenna with a known phase and the same strength.
+
+    Attributes:
+        angle_deg: From the broadside of a line array, towards its last antenna. ``None`` is a cable
+            and a splitter in place of the antennas.
+    """
+
+    device: int = 0
+    angle_deg: float | None = None
+    spacing_wavelengths: float = 0.5
 
 
 class RadioInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,10 +117,15 @@ class Transmitter(Protocol):
 
 @dataclass(frozen=True)
 class Capture:
-    """Samples that the caller may overwrite. With ``overflow``, some are missing among them."""
+    """Samples that the caller may overwrite. With ``overflow``, some are missing among them.
+
+    Attributes:
+        clipped: The share that the converter clipped, if a correction has since hidden that.
+    """
 
     samples: Complex
     overflow: bool = False
+    clipped: float | None = None
 
 
 class Receiver(Protocol):

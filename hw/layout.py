@@ -18,6 +18,8 @@ EMULATED_RX_GAIN_DB = 30.0
 PHASER_BAND_HZ = 10.0e9, 10.5e9
 PHASER_IF_HZ = 2.2e9
 ADAR1000_CHANNELS = 4
+PLUTO_CAPTURE_UNCERTAINTY_S = 0.005
+"""How well the host knows when a Pluto began to capture: the delay of the radio's answer."""
 
 
 class RadioPlan(msgspec.Struct, frozen=True, kw_only=True):
@@ -235,6 +237,7 @@ class Layout:
         real_bank = self.array.bank in REAL_BANKS or is_plugin(self.array.bank)
         if self.analog and real_bank and not (self.radio.virtual and self.array.bank in REAL_BANKS):
             raise InputError(f'array.bank: "{self.array.bank}" cannot steer emulated radios.')
+        self._check_virtual_plutos()
         for key in ("angles_deg", "path_loss_db"):
             values = getattr(self.channel, key)
             if values is not None and len(values) != len(self.devices):
@@ -251,6 +254,20 @@ class Layout:
                 raise InputError(
                     f"radio.fault.{index}.receiver: the last is {len(self.receivers) - 1}."
                 )
+
+    def _check_virtual_plutos(self) -> None:
+        if all(plan.driver == "pluto" for plan in self.transmitters):
+            for key in {"queue_s", "start_spread_s"} & self.radio.impairments.model_fields_set:
+                raise InputError(
+                    f"radio.impairments.{key}: on virtual Plutos it follows from the driver's "
+                    "transmit stream. Remove it."
+                )
+        plutos = any(plan.driver == "pluto" for plan in self.receivers)
+        if plutos and self.impairments.capture_jitter_s > PLUTO_CAPTURE_UNCERTAINTY_S:
+            raise InputError(
+                "radio.impairments.capture_jitter_s: the Pluto driver allows for "
+                f"{PLUTO_CAPTURE_UNCERTAINTY_S} at most."
+            )
 
     def _check_real(self) -> None:
         if self.radio.frequency_hz is None:

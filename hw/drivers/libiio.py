@@ -12,7 +12,7 @@ INSTALL_HINT = (
     "Install the C library 0.x (`apt install libiio0`, or conda-forge's `libiio-c<1`), and run "
     "`pip install 'pylibiio>=0.25,<1' pyadi-iio`."
 )
-TIMEOUT_S = 2.5
+TIMEOUT_S = 3.0
 """Of one request. Two that fail in a row still leave time to report the radio within 10 s."""
 
 # An empty host or a bare "usb:" makes libiio scan.

@@ -5,6 +5,7 @@ the channel. Time moves only when somebody waits, so nothing depends on how load
 every random draw is keyed by the seed and the time, so a run can resume from ``snapshot``.
 """
 
+from bisect import insort
 from collections.abc import Callable
 from threading import RLock
 
@@ -16,6 +17,7 @@ from hw.emulator.bank import EmulatedBank
 from hw.emulator.chains import RxChains, TxChains
 from hw.emulator.channel import ChannelModel
 from hw.emulator.faults import Faults
+from hw.interfaces import Reference
 from hw.layout import Layout
 
 ROUND_GAP_S = 0.05
@@ -45,7 +47,8 @@ class Air:
         )
         self.waiters: list[Callable[[float], None]] = []
         self._time_s = 1.0
-        self._lock = RLock()
+        self._lock, self._moving = RLock(), RLock()
+        self._alarms: list[tuple[float, Callable[[], None]]] = []
         self._emissions: list[tuple[int, int, Complex]] = []
         self._field: tuple[range, int, Complex] | None = None
         self.bank = EmulatedBank(layout, self) if layout.analog else None
@@ -59,6 +62,19 @@ class Air:
         return self._time_s
 
     def sleep_until(self, time_s: float) -> None:
+        with self._moving:
+            while self._alarms and self._alarms[0][0] <= time_s:
+                due_s, action = self._alarms.pop(0)
+                self._move(due_s)
+                action()
+            self._move(time_s)
+
+    def call_at(self, time_s: float, action: Callable[[], None]) -> None:
+        """Time stops there until ``action`` has run, on the thread that is moving it."""
+        with self._moving:
+            insort(self._alarms, (time_s, action), key=lambda alarm: alarm[0])
+
+    def _move(self, time_s: float) -> None:
         for waiter in self.waiters:
             waiter(time_s)
         with self._lock:
@@ -69,6 +85,10 @@ class Air:
         self.round = round
         self.channel, self.faults = self.room.draw(round), Faults(self.layout, round)
         self.cancel(list(range(len(self.layout.devices))), 0)
+
+    def place_reference(self, reference: Reference | None) -> None:
+        room = self.room.draw(self.round)
+        self.channel = self.room.with_reference(room, reference) if reference else room
 
     def snapshot(self) -> bytes:
         return msgspec.json.encode(_Snapshot(self._time_s, [tx.restarts for tx in self.tx]))

@@ -51,6 +51,7 @@ class EmulatedBank:
             fast=layout.array.bank_speed == "fast",
         )
         self.codes: Int = np.zeros(self.states.shape[:2], int)
+        self.amplitudes = np.ones(self.states.shape[:2])  # a virtual ADAR1000 has gains too
         self._steps: list[tuple[int, Int]] = []
 
     def set(self, codes: Int) -> None:
@@ -86,4 +87,4 @@ class EmulatedBank:
 
     def _weights(self, codes: Int) -> Complex:
         chosen = np.take_along_axis(self.states, codes[..., None], -1)[..., 0]
-        return np.asarray(chosen / np.sqrt(codes.shape[1]), np.complex64)
+        return np.asarray(chosen * self.amplitudes / np.sqrt(codes.shape[1]), np.complex64)

@@ -141,6 +141,18 @@ class TxChains(_Chains):
         for device, gain, row in zip(self.devices, gains, samples, strict=False):
             self.air.radiate(device, first, row if gain == 1 else row * np.complex64(gain))
 
+    def leak(self, start: int, count: int) -> None:
+        """Radiate the carrier that DC offsets let through: ``emit`` of zeros, at far less cost."""
+        rate_hz = self.air.rate_hz
+        ends_s = self.time_of(start + np.array([0.0, count]))
+        first, stop = np.ceil(ends_s * rate_hz - 1e-3).astype(int).tolist()
+        begin, end = self.oscillator.carrier_cycles(ends_s, self.air.layout.frequency_hz)
+        steps = 2j * np.pi * (end - begin) / count * np.arange(math.isqrt(count + 1) + 1)
+        coarse, fine = np.exp([steps * len(steps) + 2j * np.pi * begin, steps]).astype(np.complex64)
+        carrier = np.outer(coarse, fine).ravel()[: stop - first]
+        for device, level in zip(self.devices, self.errors.dc * self._gains(), strict=True):
+            self.air.radiate(device, first, carrier * np.complex64(level))
+
     def _to_true_grid(self, start: int, samples: Complex) -> tuple[int, Complex]:
         rate_hz, carrier_hz = self.air.rate_hz, self.air.layout.frequency_hz
         margin = REACH + 2 + math.ceil(self.impairments.chain_delay_s * rate_hz)
