@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airsum.claims import reproduce as reproduce
+    from airsum.calibrating import calibrate as calibrate
+    from airsum.calibrating import check_calibration as check_calibration
     from airsum.experiment import Experiment as Experiment
     from airsum.experiment import load_experiment as load_experiment
     from airsum.linktest import link as link
@@ -27,8 +30,11 @@ _HOMES = {
     "link": "airsum.linktest",
     "replay": "airsum.playback",
     "study": "airsum.montecarlo",
+    "reproduce": "airsum.claims",
     "sweep": "airsum.sweeping",
     "report": "airsum.reporting",
+    "calibrate": "airsum.calibrating",
+    "check_calibration": "airsum.calibrating",
     "AirsumError": "dsp.errors",
     "InputError": "dsp.errors",
     "LinkError": "dsp.errors",

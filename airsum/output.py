@@ -17,6 +17,10 @@ def figure(value: float | None, form: str, unit: str = "") -> str:
     return "-" if value is None else f"{value:{form}}{unit}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def json_line(value: object) -> str:
     """One line of strict JSON. NaN and infinity become null, and numpy values plain ones."""
     return msgspec.json.encode(value, enc_hook=lambda array: array.tolist()).decode()

@@ -28,7 +28,7 @@ def summary_table(runs: Runs) -> Table:
         for label, run in runs.items()
         for task in run.tasks.values()
     ]
-    decibels = dict.fromkeys(("NMSE (dB)", "from pilots (dB)", "closed form (dB)"), ".1f")
+    decibels = dict.fromkeys(("NMSE (dB)", "from pilots (dB)", "closed form (dB)"), "z.1f")
     return Table(
         "summary",
         rows,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from airsum.output import make_folder
+from airsum.output import counted, make_folder
 from airsum.reporting import run_charts, run_tables
 from airsum.reporting.folder import FORMATS, check_formats, export_blocks
 from airsum.reporting.page import Badge, Page, Section, check_replaceable
@@ -84,8 +84,8 @@ def _page(runs: Runs) -> Page:
             [run_tables.versions_table(runs), run_tables.hardware_table(runs)],
         ),
     ]
-    each = [_facts(run) for run in runs.values()]
-    shared = [fact for fact in each[0] if all(fact in facts for facts in each)]
+    on_air = [_bench(run) for run in runs.values() if run.experiment.over_the_air]
+    shared = _common([_facts(run) for run in runs.values()]) + _common(on_air or [["no radio"]])
     if len(runs) > 1:
         title = " · ".join(runs) if len(runs) <= 4 else f"{len(runs)} runs"
         return Page(title, sections, shared)
@@ -95,24 +95,30 @@ def _page(runs: Runs) -> Page:
     return Page(label, sections, shared, badge)
 
 
+def _common(each: Sequence[list[str]]) -> list[str]:
+    return [fact for fact in each[0] if all(fact in facts for facts in each)]
+
+
 def _facts(run: RunResult) -> list[str]:
     experiment = run.experiment
-    array, radio, channel = experiment.array, experiment.radio, experiment.channel
     tasks, devices = len(experiment.task), sum(task.devices for task in experiment.task)
-    facts = [
-        f"{tasks} task{'s' * (tasks > 1)}, {devices} device{'s' * (devices > 1)}",
+    return [
+        f"{counted(tasks, 'task')}, {counted(devices, 'device')}",
         experiment.uplink.combiner.rpartition("/")[2],
     ]
-    if not experiment.over_the_air:
-        return [*facts, "no radio"]
-    facts += [
-        f"{array.antennas} antenna{'s' * (array.antennas > 1)}",
+
+
+def _bench(run: RunResult) -> list[str]:
+    experiment = run.experiment
+    array, radio, channel = experiment.array, experiment.radio, experiment.channel
+    facts = [
+        counted(array.antennas, "antenna"),
         f"{array.bits}-bit phases" if array.resolution else "continuous phases",
         f"{array.mode} mode",
         f"{experiment.uplink.mapping} mapping",
     ]
     if not radio.on_air_emulator:
-        return [*facts, f"{radio.driver.rpartition('/')[2]} radios"]
+        return [*facts, f"driver {radio.driver.rpartition('/')[2]}"]
     kind = f"virtual {radio.driver}" if radio.virtual else "emulated"
     return [*facts, f"{kind} radios, {radio.profile}", f"{channel.model}, {channel.snr_db:g} dB"]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from airsum.output import counted
 from airsum.reporting.chart import Chart, Series
 from airsum.reporting.page import Badge, Page, Section, Table
 from airsum.sweeping.plan import describe
@@ -45,8 +46,8 @@ def sweep_page(result: SweepResult) -> Page:
     ]
     facts = [
         f"airsum {job.kind}",
-        f"{len(result.points)} points",
-        f"{seeds} seed{'s' * (seeds > 1)}",
+        counted(len(result.points), "point"),
+        counted(seeds, "seed"),
     ]
     facts += [f"{job.size[0]:,} trials of {job.size[1]:,} entries"] if job.size else []
     badge = Badge(False, f"{len(failures)} failed") if failures else None

@@ -29,7 +29,7 @@ _START = f"from {__name__} import serve; serve()"
 
 
 class Worker:
-    """Its process starts with the first job. `stop` and `close` may be called from another thread."""
+    """Its process starts with the first job. Another thread may `stop` or `close` it."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None

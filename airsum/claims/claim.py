@@ -1,0 +1,57 @@
+"""A claim, with its evidence and its verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from airsum.output import counted
+from airsum.reporting.chart import Chart
+
+CONFIDENCE = 0.9999
+"""Of each interval. About a hundred are checked, so a true method fails 1 seed in 100 at most."""
+RESOLUTIONS = 1, 2, 3, None
+
+
+def resolution_label(bits: int | None) -> str:
+    return "continuous" if bits is None else counted(bits, "bit")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Attributes:
+    test: What was measured, and what counts as a pass.
+    finding: The outcome, in a line.
+    checks: A row for each comparison, whose ``passed`` says how it came out.
+    """
+
+    name: str
+    statement: str
+    test: str
+    finding: str
+    checks: Sequence[dict[str, Any]] = field(repr=False)
+    charts: Sequence[Chart] = field(default=(), repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.checks) and all(check["passed"] for check in self.checks)
+
+    def record(self) -> dict[str, Any]:
+        """The object that ``airsum reproduce --json`` prints."""
+        return {
+            "claim": self.name,
+            "passed": self.passed,
+            "statement": self.statement,
+            "finding": self.finding,
+            "checks": self.checks,
+        }
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    claims: list[Claim]
+    report: Path
+
+    @property
+    def passed(self) -> bool:
+        return all(claim.passed for claim in self.claims)

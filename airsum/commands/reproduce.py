@@ -1,0 +1,51 @@
+"""``airsum reproduce``: check the method's claims."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from airsum.commands.options import File, Json, Overrides
+from airsum.commands.sweep import Formats, Workers, progress_line
+from dsp.errors import AirsumError
+
+if TYPE_CHECKING:
+    from airsum.claims import Claim
+
+
+def reproduce(
+    file: File = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the report, its figures and its runs.")
+    ] = Path("reproduction"),
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer draws, seeds and rounds.")] = False,
+    workers: Workers = None,
+    formats: Formats = "png",
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Check each of the method's claims, and write one report that says pass or fail.
+
+    The experiment is the one that is trained for the learning curves.
+    """
+    from airsum import claims
+    from airsum.experiment import load_experiment
+    from airsum.output import json_line
+
+    def show(claim: "Claim") -> None:
+        verdict = f"{'pass' if claim.passed else 'FAIL'}  {claim.statement}: {claim.finding}"
+        print(json_line(claim.record()) if as_json else verdict, flush=True)
+
+    result = claims.reproduce(
+        load_experiment(file, overrides),
+        out,
+        quick=quick,
+        workers=workers,
+        formats=formats,
+        on_claim=show,
+        on_point=lambda point: print(progress_line(point), file=sys.stderr),
+    )
+    print(f"Report: {result.report}", file=sys.stderr if as_json else sys.stdout)
+    if failed := [claim.name for claim in result.claims if not claim.passed]:
+        raise AirsumError(f"these claims did not hold: {', '.join(failed)}")
