@@ -23,6 +23,12 @@ def widely_linear(row: Complex, direct: complex, image: complex, offset: complex
     kernels.mix_rails(row.view(np.float32), matrix, shift)
 
 
+def undo_imbalance(row: Complex, image: complex, offset: complex) -> None:
+    """The inverse of ``x ← x + image·conj(x) + offset``."""
+    scale = 1 / (1 - abs(image) ** 2)
+    widely_linear(row, scale, -scale * image, scale * (image * offset.conjugate() - offset))
+
+
 def quantize(row: Complex, bits: int) -> None:
     """A two's-complement converter on each rail, which rounds and clips."""
     kernels.round_and_clip(row.view(np.float32), np.float32(2 ** (bits - 1)))

@@ -15,11 +15,14 @@ def sounding_beams(states: Complex) -> Int:
         states: ``(chains, elements, states)``.
     """
     elements, count = states.shape[1:]
-    opposite = np.empty((*states.shape[:2], 2), int)
+    opposite, swing = np.empty((*states.shape[:2], 2), int), np.empty(states.shape[:2])
     for element in np.ndindex(states.shape[:2]):
         distances = np.abs(states[element][:, None] - states[element]).round(5)
         opposite[element] = divmod(int(distances.argmax()), count)
-    signs = hadamard(1 << (elements - 1).bit_length())[:, None, :elements]
+        swing[element] = distances.max()
+    # The first column never changes sign, so it is the one that a stuck element can play.
+    columns = np.argsort(np.argsort(swing > 0, axis=1, kind="stable"), axis=1)
+    signs = hadamard(1 << (elements - 1).bit_length())[:, columns]
     return np.where(signs > 0, opposite[..., 0], opposite[..., 1])
 
 

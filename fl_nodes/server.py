@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from scipy.linalg.blas import saxpy
 
+from calibration.in_use import calibrated_link, calibration_of
 from calibration.link.exchange import Link, listed
 from calibration.link.state import Event, LinkState, Tally
 from dsp.arrays import Float
@@ -58,9 +59,10 @@ def open_server(
     if isinstance(devices_at, Endpoint):
         control, air_at = devices_at, devices_at.next_port()
     with ExitStack() as stack:
-        bench, receiver = None, None
+        bench, receiver, calibration = None, None, None
         if federation.over_the_air:
             receiver = Receiver(federation, welcome.lengths)
+            calibration = calibration_of(federation.layout)
             bench = stack.enter_context(open_bench(federation.layout, air_at))
             for note in bench.notes:
                 on_event(Event("note", note))
@@ -75,7 +77,10 @@ def open_server(
         server = Server(federation, welcome.lengths, roster, bench, nursery, on_event)
         server.gather()
         if bench and receiver:
-            server.uplink = Uplink(Link(bench, roster), receiver, recorder)
+            link = Link(bench, roster)
+            if calibration:
+                link = calibrated_link(calibration, bench, roster, roster.infos, on_event)
+            server.uplink = Uplink(link, receiver, recorder)
         yield server
 
 

@@ -22,7 +22,7 @@ def calibration_page(calibration: Calibration, bits: int | None) -> Page:
         {"routine": routine, "result": sentence, "measured": calibration.measured.get(routine)}
         for routine, sentence in sentences(calibration).items()
     ]
-    overview = [
+    overview: list[Block] = [
         Table("summary", rows),
         "Every bar and every ± on this page is two standard uncertainties.",
     ]

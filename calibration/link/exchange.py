@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec import structs
 
-from calibration.link.orders import Fleet, Order
+from calibration.link.orders import Fleet, Order, Trim
 from calibration.link.state import BadBurst, DeviceClock, LinkState, Tally
 from dsp.arrays import Complex, Float
 from dsp.cleaning import SILENCE
@@ -17,6 +17,7 @@ from dsp.frontend import clipped_fraction
 from dsp.reception import FrameNotFound, ReceiverClocks, Reception
 from dsp.threads import in_parallel
 from hw.bench import Bench
+from hw.interfaces import Capture
 
 _EDGE = 32
 _MOST_CLIPPED = 1e-4
@@ -47,6 +48,7 @@ class Link:
     Attributes:
         levels: Each device's amplitude, at most one.
         dither_rad: Each device's phase.
+        trims: By device, the serial of the radio that was calibrated, and what it must undo.
     """
 
     def __init__(self, bench: Bench, fleet: Fleet, levels: Float | None = None) -> None:
@@ -54,6 +56,7 @@ class Link:
         self.rate_hz, self.carrier_hz = bench.layout.radio.sample_rate_hz, bench.layout.frequency_hz
         self.levels = np.ones(len(self.layout.devices)) if levels is None else levels
         self.dither_rad = np.zeros(len(self.layout.devices))
+        self.trims: dict[int, tuple[str, Trim]] = {}
         self.state, self.tally = LinkState(), Tally()
         radios = [*fleet.radios().values(), *(receiver.info for receiver in bench.receivers)]
         self.exact = not any(radio.uncertainty_s for radio in radios)
@@ -75,7 +78,12 @@ class Link:
         before_s = self.bench.clock.now()
         positions = self.fleet.positions(devices)
         time_s = round((before_s + self.bench.clock.now()) / 2 * self.rate_hz) / self.rate_hz
+        radios = self.fleet.radios()
         for device, count in positions.items():
+            if device in self.trims and self.trims[device][0] != radios[device].serial:
+                del self.trims[device]
+                name = radios[device].name
+                self.tally.note("note", f"{name} is not the radio that was calibrated")
             self.state.devices[device] = DeviceClock(time_s, count, ranged=self.exact)
 
     @property
@@ -97,9 +105,9 @@ class Link:
         clock = self.state.devices[device]
         start = clock.count_at(start_s, self.rate_hz)
         level, dither = float(self.levels[device]), float(self.dither_rad[device])
-        return Order(
-            device, float(round(start)) if self.exact else start, clock.error, level, dither, frame
-        )
+        start = float(round(start)) if self.exact else start
+        trim = self.trims[device][1] if device in self.trims else None
+        return Order(device, start, clock.error, level, dither, frame, trim=trim)
 
     def frame(self, groups: int, tasks: int = 0, payload: int = 0, repeats: int = 1) -> Frame:
         self.state.frames += 1
@@ -145,10 +153,20 @@ class Link:
                 self.state.receiver_errors.pop(radio, None)
             names = listed(self.bench.receivers[radio].info.name for radio in missing.radios)
             raise BadBurst("no-frame", f"{names} heard no frame above the noise") from None
-        if tone := next((tones[0] for tones in reception.tones if tones), None):
+        if tone := self._foreign_tone(reception, errors):
             kilohertz = round(tone * self.rate_hz / 1000)
             self.tally.note("tone", f"a tone {kilohertz:+} kHz from the carrier was cancelled")
         return Burst(reception, start_s, before, clocks, raw)
+
+    def _foreign_tone(self, reception: Reception, errors: Sequence[float]) -> float | None:
+        """A cancelled tone that is not just the leak of a transmitter's own LO."""
+        carriers = np.array([clock.error for clock in self.state.devices.values()])
+        for tones, error in zip(reception.tones, errors, strict=True):
+            leaks = (carriers - error) * self.carrier_hz / self.rate_hz
+            for tone in tones:
+                if np.abs(leaks - tone).min(initial=1) > 2 / SILENCE:
+                    return tone
+        return None
 
     def transmit(
         self, orders: Sequence[Order], start_s: float, count: int, radios: int | None = None
@@ -165,7 +183,7 @@ class Link:
             if capture.overflow:
                 raise BadBurst("overflow", f"{receiver.info.name} overflowed, and lost samples")
         samples = [capture.samples for capture in captures]
-        clipped = in_parallel(clipped_fraction, samples)
+        clipped = in_parallel(_clipped, captures)
         self.tally.clipped = max(self.tally.clipped, *clipped)
         if max(clipped) > _MOST_CLIPPED:
             name = bench.receivers[int(np.argmax(clipped))].info.name
@@ -196,6 +214,14 @@ class Link:
                     f"{receiver.info.name} is overloaded at its lowest gain. Lower the "
                     "transmitters' gain_db, or add attenuation."
                 )
+
+    def restore_gains(self) -> None:
+        if self.state.back_off_db:
+            self.back_off(-self.state.back_off_db)
+
+
+def _clipped(capture: Capture) -> float:
+    return clipped_fraction(capture.samples) if capture.clipped is None else capture.clipped
 
 
 def listed(names: Iterable[str]) -> str:

@@ -14,11 +14,25 @@ import numpy as np
 from dsp import ranging
 from dsp.arrays import Complex, Float
 from dsp.frame import Frame
+from dsp.frontend import undo_imbalance
 from dsp.resample import REACH, resample
 from hw.interfaces import Outcome, RadioInfo, Transmitter
 from hw.layout import Layout, RadioPlan
 
 _FARTHEST_AHEAD_S = 20.0
+
+
+class Trim(msgspec.Struct, frozen=True):
+    """What calibration found wrong with one transmit channel, which its device undoes.
+
+    Attributes:
+        gain: Keeps the burst's peaks out of compression.
+        image, dc: The channel radiates ``x + image·conj(x) + dc``. Real and imaginary part.
+    """
+
+    gain: float = 1.0
+    image: tuple[float, float] = (0.0, 0.0)
+    dc: tuple[float, float] = (0.0, 0.0)
 
 
 class Order(msgspec.Struct, frozen=True):
@@ -42,6 +56,7 @@ class Order(msgspec.Struct, frozen=True):
     frame: Frame | None
     amplitude: float = 0.0
     first_symbol: int = 0
+    trim: Trim | None = None
 
 
 class Fleet(Protocol):
@@ -77,11 +92,6 @@ class Sender:
     def send(self, orders: Sequence[Order]) -> None:
         bursts = [self._burst(order) for order in orders]
         start = min(first for first, _ in bursts)
-        # An order that was timed for a stream that has since restarted could lie hours ahead.
-        ahead_s = (start - self.transmitter.position()) / self._plan.sample_rate_hz
-        self._queued = ahead_s < _FARTHEST_AHEAD_S
-        if not self._queued:
-            return
         if len(self.devices) == 1:
             samples = bursts[0][1][None]
         else:
@@ -89,7 +99,18 @@ class Sender:
             samples = np.zeros((len(self.devices), length), np.complex64)
             for order, (first, burst) in zip(orders, bursts, strict=True):
                 samples[self.devices.index(order.device), first - start :][: len(burst)] = burst
-        self.transmitter.send(start, samples)
+        for order in orders:
+            if (trim := order.trim) and any((*trim.image, *trim.dc)):
+                row = samples[self.devices.index(order.device)]
+                undo_imbalance(row, complex(*trim.image), complex(*trim.dc))
+        self.queue(start, samples)
+
+    def queue(self, start: int, samples: Complex) -> None:
+        # An order that was timed for a stream that has since restarted could lie hours ahead.
+        ahead_s = (start - self.transmitter.position()) / self._plan.sample_rate_hz
+        self._queued = ahead_s < _FARTHEST_AHEAD_S
+        if self._queued:
+            self.transmitter.send(start, samples)
 
     def confirm(self) -> Outcome:
         queued, self._queued = self._queued, False
@@ -97,7 +118,8 @@ class Sender:
 
     def _burst(self, order: Order) -> tuple[int, Complex]:
         """The waveform on the radio's own clock, and the sample count at which that begins."""
-        gain = cmath.rect(min(order.level, 1.0), order.dither_rad)
+        level = order.level * (order.trim.gain if order.trim else 1.0)
+        gain = cmath.rect(min(level, 1.0), order.dither_rad)
         if (frame := order.frame) is None:
             wave = ranging.sequence(order.device) * np.complex64(gain)
         else:

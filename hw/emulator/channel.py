@@ -9,6 +9,7 @@ from dsp.arrays import Complex, Float
 from dsp.errors import InputError
 from dsp.noise import complex_normal, stream
 from hw.emulator.settings import ChannelSettings
+from hw.interfaces import Reference
 
 _DOPPLER_PATHS = 16
 
@@ -109,6 +110,18 @@ class ChannelModel:
             else:
                 paths = paths + direct
         return Channel((paths * self.gains).astype(np.complex64), shifts_hz)
+
+    def with_reference(self, room: Channel, reference: Reference) -> Channel:
+        """One device on a clean path, with its own loss. A cable shuts the others out."""
+        antennas, devices = self._shape
+        paths = np.zeros((1, room.paths.shape[1], antennas, devices), np.complex64)
+        if reference.angle_deg is not None:
+            paths[0] = room.taps(0.0)
+            paths[..., reference.device] = 0
+        step = reference.spacing_wavelengths * np.sin(np.radians(reference.angle_deg or 0.0))
+        arrival = np.exp(2j * np.pi * step * np.arange(antennas))
+        paths[0, 0, :, reference.device] = self.gains[reference.device] * arrival
+        return Channel(paths, np.zeros(1))
 
     def _line_of_sight(self, rng: np.random.Generator) -> Complex:
         """Antenna m leads antenna 0 by ``m · spacing · sin(angle)`` cycles."""

@@ -1,0 +1,138 @@
+"""``calibrate``."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from airsum.commands.options import File, Json, Overrides
+from dsp.errors import InputError
+
+if TYPE_CHECKING:
+    from airsum.calibrating import CheckResult
+
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="CAL.json", help="By default, radio.calibration, or else cal.json."),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ROUTINES",
+        help="Run only these, and keep the rest of the file: compression, front-ends, bank, array, "
+        "levels, crystals, stability.",
+    ),
+]
+Where = Annotated[
+    str | None,
+    typer.Option(
+        metavar="cable|DEGREES",
+        help="How the reference reaches the array: through a splitter, or over the air from this "
+        "angle. Emulated benches have a cable by default.",
+    ),
+]
+From = Annotated[
+    str | None, typer.Option(metavar="DEVICE", help="The reference. By default, the first device.")
+]
+Spacing = Annotated[
+    float | None,
+    typer.Option(metavar="WAVELENGTHS", help="Of the line array, for an angle. By default, 0.5."),
+]
+Touchstone = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Import the bank's states from .s2p files.")
+]
+Check = Annotated[
+    bool, typer.Option("--check", help="Only say whether the file still holds. Exits 1 if not.")
+]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file that is not a calibration of this bench.")
+]
+
+
+def calibrate(
+    file: File = None,
+    out: Out = None,
+    only: Only = None,
+    reference: Where = None,
+    source: From = None,
+    spacing: Spacing = None,
+    touchstone: Touchstone = None,
+    check: Check = False,
+    force: Force = False,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the bench into a calibration file and a report, or check such a file."""
+    from airsum import calibrating
+    from airsum.experiment import load_experiment
+    from airsum.output import json_line
+    from airsum.reporting.calibration_summary import sentences, summary
+
+    started_s = time.monotonic()
+    if check and file and file.suffix.lower() == ".json" and not out:
+        file, out = None, file
+    experiment = load_experiment(file, overrides)
+    out = out or Path(experiment.radio.calibration or "cal.json")
+    if check:
+        if only or touchstone or force:
+            raise InputError(
+                "--check writes nothing, so it takes no --only, --touchstone or --force."
+            )
+        result = calibrating.check_calibration(
+            experiment,
+            out,
+            reference=reference,
+            source=source,
+            spacing_wavelengths=spacing,
+            ask=_ask,
+        )
+        _show_check(result, out, as_json)
+        raise typer.Exit(0 if result.holds else 1)
+    existed = out.is_file()
+    calibration = calibrating.calibrate(
+        experiment,
+        out,
+        only=[name.strip() for names in only for name in names.split(",")] if only else None,
+        reference=reference,
+        source=source,
+        spacing_wavelengths=spacing,
+        touchstone=touchstone,
+        force=force,
+        ask=_ask,
+        on_routine=lambda name: print(f"measuring: {name}", file=sys.stderr),
+    )
+    report, wall_s = calibrating.report_of(out), time.monotonic() - started_s
+    if not (only or reference or experiment.radio.on_air_emulator):
+        print("The receive array was not measured: it needs --reference.", file=sys.stderr)
+    if as_json:
+        files = {"file": str(out), "report": str(report)}
+        print(json_line({**files, **summary(calibration), "wall_s": wall_s}))
+        return
+    for routine, sentence in sentences(calibration).items():
+        print(f"{routine:<12} {sentence}")
+    print(f"{'Updated' if existed else 'Wrote'} {out} and {report} in {wall_s:.1f} s.")
+
+
+def _ask(request: str) -> None:
+    print(f"{request} Then press Enter.", file=sys.stderr)
+    if not sys.stdin.readline():
+        raise InputError("a cabled reference needs a person at the terminal to connect it.")
+
+
+def _show_check(result: "CheckResult", path: Path, as_json: bool) -> None:
+    from airsum.output import json_line
+
+    if as_json:
+        print(json_line({"holds": result.holds, "stale": result.stale, **vars(result)}))
+        return
+    for found in result.findings:
+        print(
+            f"{'ok' if found.holds else 'STALE':<6}{found.routine:<12} {found.quantity}: "
+            f"{found.change:.2g} {found.unit} at {found.where}, limit {found.limit:.2g}"
+        )
+    for routine in result.unchecked:
+        print(f"{'-':<6}{routine:<12} not checked without --reference")
+    again = f"is stale. Measure again with: --only {','.join(result.stale)}"
+    print(f"{path} {'still holds.' if result.holds else again}")

@@ -1,0 +1,84 @@
+"""``radio.calibration``: put a file to work in a run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from calibration.contents import Calibration
+from calibration.correction import corrected, trim_transmitters
+from calibration.file import read_calibration
+from calibration.identity import check_radios, check_settings
+from calibration.link.acquisition import acquire
+from calibration.link.exchange import Link
+from calibration.link.orders import Fleet
+from calibration.link.state import Event
+from calibration.looks import fresh_rounds
+from calibration.routines.levels import own_powers, power_db
+from dsp.arrays import Float
+from dsp.errors import LinkError
+from hw.bench import Bench
+from hw.interfaces import RadioInfo
+from hw.layout import Layout
+
+_LOOKS = 4
+
+
+def calibration_of(layout: Layout) -> Calibration | None:
+    """The file that the settings name. ``InputError`` says if it cannot belong to them."""
+    if not layout.radio.calibration:
+        return None
+    calibration = read_calibration(Path(layout.radio.calibration))
+    check_settings(calibration.bench, layout, layout.radio.calibration)
+    return calibration
+
+
+def calibrated_link(
+    calibration: Calibration,
+    bench: Bench,
+    fleet: Fleet,
+    transmitters: Mapping[int, RadioInfo],
+    on_event: Callable[[Event], None],
+) -> Link:
+    """A link with all that lasts applied. If there are transmit levels, it first tries them.
+
+    Args:
+        transmitters: Those that are there, by their place in the layout.
+    """
+    check_radios(calibration.bench, bench, transmitters, str(bench.layout.radio.calibration))
+    lasting = calibration.lasting
+    bench = corrected(bench, lasting)
+
+    def new_link() -> Link:
+        link = Link(bench, fleet)
+        trim_transmitters(link, lasting, [unit.serial for unit in calibration.bench.transmitters])
+        return link
+
+    link = new_link()
+    if lasting.levels and any(lasting.levels.level_db):
+        level_db = np.array(lasting.levels.level_db)
+        try:
+            apply = _levels_help(new_link(), sorted(fleet.radios()), level_db)
+        except LinkError as error:
+            apply = True
+            on_event(Event("note", f"the transmit levels are used untried: {error}"))
+        if apply:
+            link.levels = 10 ** (level_db / 20)
+        else:
+            message = (
+                "the calibration's transmit levels belong to another channel, and are not used"
+            )
+            on_event(Event("note", message))
+    return link
+
+
+def _levels_help(link: Link, devices: Sequence[int], level_db: Float) -> bool:
+    """Whether they bring the devices closer together in the room as it is now."""
+    world = link.bench.world
+    try:
+        heard = acquire(link, devices)
+        found_db = power_db(own_powers(link, heard, fresh_rounds(world, "levels"), _LOOKS))
+    finally:
+        link.restore_gains()
+        world.begin_round(0)
+    return bool(np.var(found_db + level_db[heard]) <= np.var(found_db))

@@ -1,0 +1,132 @@
+"""The real gain and phase of every state of every phase shifter: measured, or imported."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from calibration.contents import BankTable, Element, Status
+from calibration.estimates import DB_PER_NEPER, amplitude_db
+from calibration.link.sounding import look_through
+from calibration.looks import attempt
+from calibration.rig import Rig
+from calibration.routines.bank_fit import (
+    Looks,
+    balanced_codes,
+    centred,
+    fit_states,
+    fit_views,
+    misfit,
+)
+from dsp.arrays import Complex, Int
+from dsp.errors import InputError, LinkError
+from hw.files.guard import reading
+from hw.files.touchstone import read_shifter_states
+from hw.interfaces import BankInfo
+
+_MOST_LOOKS = 48
+_MOST_MISFIT = 0.05
+
+
+def bank_of(rig: Rig) -> BankInfo:
+    """As the corrections in use describe it."""
+    if not rig.link.bench.bank:
+        raise InputError('there is no phase-shifter bank: it takes array.mode = "analog"')
+    return rig.link.bench.bank.info
+
+
+def random_beams(rig: Rig, count: int) -> Int:
+    """``(count, chains, elements)`` codes."""
+    chains, elements, codes = bank_of(rig).states.shape
+    return balanced_codes(rig.rng, count, chains * elements, codes).reshape(count, chains, elements)
+
+
+def look(rig: Rig, beams: Int, devices: Sequence[int]) -> list[Looks]:
+    """One look by each chain. Raises ``BadBurst``."""
+    seen = look_through(rig.link, beams, devices)
+    return [
+        Looks(beams[None, :, chain], seen.channels[None, :, chain][..., devices], seen.error_var)
+        for chain in range(beams.shape[1])
+    ]
+
+
+def measure_bank(rig: Rig) -> BankTable:
+    """All devices send pilots at once, so each beam gives an equation for each of them."""
+    info, devices = bank_of(rig), len(rig.devices)
+    chains, elements, codes = info.states.shape
+    # A slow bank pays a capture for each beam, so it gets no more than the fit needs.
+    views, visits, least = (3, 8, 127) if info.fast else (1.5, 2, 16)
+    count = int(np.clip(math.ceil(views * (elements + 2) / devices), 2, _MOST_LOOKS))
+    total = visits * codes * math.ceil(elements / devices)
+    length = max(least, 2 * (elements + 1), math.ceil(total / count))
+    beams = random_beams(rig, count * length).reshape(count, length, chains, elements)
+    taken = [
+        attempt(rig.link, rig.devices, partial(look, rig, some, rig.devices))
+        for some, _ in zip(beams, rig.rooms, strict=False)
+    ]
+    table: list[Element] = []
+    misfits = []
+    for chain, parts in enumerate(zip(*taken, strict=True)):
+        seen = np.concatenate([part.seen for part in parts]).astype(complex)
+        looks = Looks(beams[:, :, chain], seen, max(part.error_var for part in parts))
+        fit = fit_states(looks, info.states[chain], rig.rng)
+        if "ok" not in fit.status:
+            raise LinkError(
+                f"{info.name}: chain {chain} does not follow its codes. Check the bank's power and "
+                "control, and that the chains are cabled in the order of the tasks."
+            )
+        misfits.append(misfit(looks, fit_views(looks, centred(fit.states))))
+        if misfits[-1] > _MOST_MISFIT:
+            raise LinkError(
+                f"{info.name}: no table of states explains {misfits[-1]:.0%} of what chain {chain} "
+                "saw. The room or the phases did not hold still, or the bank settles too slowly."
+            )
+        table += map(_element, fit.states, fit.status, fit.std.tolist())
+    return BankTable("measured", table, math.degrees(math.sqrt(max(misfits))))
+
+
+def import_bank(rig: Rig, folder: Path) -> BankTable:
+    """From one Touchstone file per code, for all elements alike or in a sub-folder for each."""
+    chains, elements, codes = bank_of(rig).states.shape
+    with reading(folder, "a folder of Touchstone files"):
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__"))]
+        folders = sorted((entry for entry in entries if entry.is_dir()), key=_numbers)
+    if not folders or any(entry.suffix.lower() == ".s2p" for entry in entries):
+        folders = [folder]
+    elif len(folders) != chains * elements:
+        raise InputError(
+            f"{folder} has {len(folders)} sub-folders, and the bank {chains * elements} elements"
+        )
+    table = []
+    for one in folders:
+        states = read_shifter_states(one, rig.layout.radio.frequency_hz).response
+        if len(states) != codes:
+            raise InputError(f"{one} has {len(states)} states, and the bank has {codes} codes")
+        still = np.std(states) < 0.05 * np.abs(states).max()
+        table.append(
+            _element(np.ones(codes, complex) if still else states, "stuck" if still else "ok")
+        )
+    return BankTable("touchstone", table * (chains * elements // len(table)), 0.0)
+
+
+def _numbers(folder: Path) -> tuple[list[int], str]:
+    return [int(digits) for digits in re.findall(r"\d+", folder.name)], folder.name
+
+
+def _element(states: Complex, status: Status, std: float | None = None) -> Element:
+    rms = math.sqrt(np.mean(np.abs(states) ** 2)) or 1.0
+    phase_deg = np.degrees(np.angle(states * states[0].conj())).round(4)
+    gain_db = amplitude_db(states / rms).round(5)
+    if std is None or status != "ok":
+        return Element(status, gain_db.tolist(), phase_deg.tolist(), None, None)
+    each_way = std / rms / math.sqrt(2)
+    return Element(
+        status,
+        gain_db.tolist(),
+        phase_deg.tolist(),
+        DB_PER_NEPER * each_way,
+        math.degrees(each_way),
+    )

@@ -1,0 +1,237 @@
+"""One chain's states, from what it saw through random beams. Arrays in, arrays out.
+
+Through a beam the chain sees ``Σ_m h[m] · state[m, code[m]]``, with a channel h that is not known.
+Split each state into its element's mean over the codes and its *swing* around that mean.
+
+- Changing codes shows the swings, up to one factor per element that h absorbs. Channels and
+  swings are fitted in turn.
+- No code shows a mean, as no element can be switched off. Each view of the array, by one device in
+  one room, gives only ``Σ_m h[m] · mean[m]``. It takes as many views as elements to know them all.
+  With fewer, the rest is inferred from how alike the elements are, and is less certain.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse.linalg import LinearOperator, cg
+
+from calibration.contents import Status
+from dsp.arrays import Bool, Complex, Float, Int
+
+_MOST_PASSES = 40
+_PHASE_NOISE = 1e-3
+"""Noise that grows with the signal, as a share of its power. It only weighs the views."""
+_NOISE_DRAWS = 6
+_FAINT = 0.003
+_COMMON_MEAN_VAR = 0.25
+
+
+@dataclass(frozen=True)
+class Looks:
+    """Attributes:
+    codes: ``(looks, beams, elements)``. Within a look the room holds still.
+    seen: ``(looks, beams, devices)``.
+    error_var: What thermal noise adds to each entry of ``seen``.
+    """
+
+    codes: Int
+    seen: Complex
+    error_var: float
+
+
+@dataclass(frozen=True)
+class Views:
+    """Attributes:
+    channels: ``(looks, elements, devices)``.
+    constants: The part that no code changes, ``(looks, devices)``.
+    residuals: ``(looks, beams, devices)``.
+    variances: That the residuals leave in ``channels``, and in ``constants`` as one more row.
+    """
+
+    channels: Complex
+    constants: Complex
+    residuals: Complex
+    variances: Float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Attributes:
+    states: ``(elements, codes)``, each element up to a factor of its own.
+    std: The rms length of the error in a state, for each element.
+    """
+
+    states: Complex
+    std: Float
+    status: list[Status]
+
+
+def balanced_codes(rng: np.random.Generator, beams: int, elements: int, codes: int) -> Int:
+    """``(beams, elements)`` at random, but with each element taking all its codes in turn."""
+    turns = np.tile(np.arange(codes), (-(-beams // codes), elements, 1))
+    return np.asarray(rng.permuted(turns, axis=2).swapaxes(1, 2).reshape(-1, elements)[:beams])
+
+
+def fit_views(looks: Looks, states: Complex) -> Views:
+    """The channels that best explain each look, given ``(elements, codes)`` states or swings."""
+    count, beams, elements = looks.codes.shape
+    design = np.dstack([states[np.arange(elements), looks.codes], np.ones((count, beams))])
+    adjoint = design.conj().swapaxes(1, 2)
+    # The ridge gives an element that does not swing a channel of zero.
+    inverse = np.linalg.inv(adjoint @ design + 1e-9 * beams * np.eye(elements + 1))
+    solution = inverse @ (adjoint @ looks.seen)
+    residuals = looks.seen - design @ solution
+    noise = np.sum(np.abs(residuals) ** 2, axis=1, keepdims=True) / (beams - elements - 1)
+    variances = np.diagonal(inverse, axis1=1, axis2=2).real[..., None] * noise
+    return Views(solution[:, :-1], solution[:, -1], residuals, variances)
+
+
+def centred(states: Complex) -> Complex:
+    return np.asarray(states - states.mean(axis=-1, keepdims=True))
+
+
+def misfit(looks: Looks, views: Views) -> float:
+    """The share of the power that is neither explained nor thermal noise."""
+    beams, elements = looks.codes.shape[1:]
+    left = np.mean(np.abs(views.residuals) ** 2) * beams / (beams - elements - 1)
+    return float(max(left - looks.error_var, 0) / np.mean(np.abs(looks.seen) ** 2))
+
+
+def responding(views: Views, codes: int) -> Bool:
+    """The elements whose codes make more difference than chance would, and than leakage."""
+    power = np.abs(views.channels) ** 2
+    count = power.shape[0] * power.shape[2]
+    clear = np.sum(power / (views.variances[:, :-1] + 1e-30), axis=(0, 2)) > 4 * (count + codes) + 8
+    share = np.mean(power / (power.mean(axis=1, keepdims=True) + 1e-30), axis=(0, 2))
+    # One view alone may have a deep fade at a sound element.
+    return np.asarray(clear & (share > _FAINT * np.median(share) * (power.shape[2] > 1)))
+
+
+def fit_states(looks: Looks, nominal: Complex, rng: np.random.Generator) -> Fit:
+    """Args:
+    nominal: What the states are believed to be, ``(elements, codes)``, as a first guess.
+    """
+    elements, codes = nominal.shape
+    power = np.mean(np.abs(looks.seen) ** 2, axis=1, keepdims=True)
+    scale = 1 / np.sqrt(looks.error_var + _PHASE_NOISE * power + 1e-30)
+    looks = Looks(looks.codes, looks.seen * scale, 1.0)
+    swings, before = _unit(centred(nominal.astype(complex))), np.inf
+    for _ in range(_MOST_PASSES):
+        views = fit_views(looks, swings)
+        left = float(np.sum(np.abs(views.residuals) ** 2))
+        if left > 0.999 * before:
+            break
+        swings, before = (
+            _unit(swings + _step(looks.codes, views.channels, views.residuals, codes)),
+            left,
+        )
+    works = responding(fit_views(looks, swings), codes)
+    states, std = np.zeros((elements, codes), complex), np.ones(elements)
+    if not works.any():
+        return Fit(states, std, ["dead or stuck"] * elements)
+    looks, swings = Looks(looks.codes[..., works], looks.seen, 1.0), _aligned(swings[works])
+    views = fit_views(looks, swings)
+    swing_var = _swing_var(looks, views, codes, rng)
+    means, mean_var, stray = _means(views, swings)
+    states[works], std[works] = swings + means[:, None], np.sqrt(swing_var + mean_var)
+    broken: Status = "dead or stuck"
+    if stray is not None and stray < 0.2:
+        broken = "dead"
+    elif stray is not None and np.sum(~works) == 1:
+        broken = "stuck"
+    states[~works] = broken != "dead"
+    return Fit(states, std, ["ok" if sound else broken for sound in works])
+
+
+def _unit(swings: Complex) -> Complex:
+    return np.asarray(swings / np.sqrt(np.mean(np.abs(swings) ** 2, axis=1, keepdims=True) + 1e-30))
+
+
+def _aligned(swings: Complex) -> Complex:
+    """Each element turned to look most like the others."""
+    pattern = np.linalg.svd(swings, full_matrices=False)[2][0]
+    return np.asarray(swings * np.exp(-1j * np.angle(swings @ pattern.conj()))[:, None])
+
+
+def _step(beam_codes: Int, channels: Complex, residuals: Complex, codes: int) -> Complex:
+    """The change of the swings that best explains the residuals, by conjugate gradients."""
+    elements = beam_codes.shape[2]
+    places, size = beam_codes + codes * np.arange(elements), elements * codes
+
+    def gather(values: Complex) -> Complex:
+        flat = places.ravel()
+        real, imag = (np.bincount(flat, part.ravel(), size) for part in (values.real, values.imag))
+        return np.asarray(real + 1j * imag)
+
+    def back(seen: Complex) -> Complex:
+        return gather(centred(seen.swapaxes(1, 2)).swapaxes(1, 2) @ channels.conj().swapaxes(1, 2))
+
+    weight = np.sum(np.abs(channels) ** 2, axis=2)[:, None]
+    diagonal = gather(np.broadcast_to(weight + 0j, places.shape)).real + 1e-30
+    normal = LinearOperator(
+        (size, size), lambda x: back(x[places] @ channels) + 1e-6 * diagonal * x, dtype=complex
+    )
+    guess = LinearOperator((size, size), lambda x: x / diagonal, dtype=complex)
+    target = back(residuals)
+    change = cg(normal, target, M=guess, atol=1e-3 * np.linalg.norm(target), maxiter=60)[0]
+    return centred(change.reshape(elements, codes))
+
+
+def _swing_var(looks: Looks, views: Views, codes: int, rng: np.random.Generator) -> Float:
+    """By the wild bootstrap, which keeps the phase noise that the devices share in a beam."""
+    count, beams, elements = looks.codes.shape
+    devices = looks.seen.shape[2]
+    spare = count * devices * (beams - elements - 1)
+    # Noise that the devices share is fitted away sooner than their number suggests.
+    shrunk = (1 - (elements + 1) / beams) * max(1 - elements * max(codes - 2, 0) / spare, 0.1)
+    variance = np.zeros(elements)
+    for _ in range(_NOISE_DRAWS):
+        turns = np.exp(2j * np.pi * rng.random((count, beams, 1)))
+        error = _step(looks.codes, views.channels, views.residuals * turns, codes)
+        variance += np.mean(np.abs(error) ** 2, axis=1)
+    return np.asarray(variance / _NOISE_DRAWS / shrunk)
+
+
+def _means(views: Views, swings: Complex) -> tuple[Complex, Float, float | None]:
+    """Each element's mean state and its variance, and the power that comes from none of them.
+
+    That power is in elements. It is ``None`` if the views are too few to show it.
+    """
+    elements, codes = swings.shape
+    channels, constants, noise = _distinct(views)
+    power = np.mean(np.abs(channels) ** 2, axis=1)
+    # States that err independently move their mean by about this much.
+    scatter = np.sum(np.abs(swings - swings.mean(axis=0)) ** 2) / max(elements - 1, 1) / codes
+    least_var = scatter / (codes - 2) + 1e-7 if codes > 2 and elements > 2 else 0.01
+    strengths = np.linalg.svd(channels / np.sqrt(power)[:, None], compute_uv=False)
+    spare = len(channels) - elements >= 3 and strengths[-1] > 0.01 * strengths[0]
+    best: tuple[float, Complex, Float, float] | None = None
+    for stray in np.r_[0, np.geomspace(1e-6, 4, 12)] if spare else [0.0]:
+        weights = 1 / (noise + stray * power + 1e-30)
+        gram = channels.conj().T * weights @ channels
+        target = channels.conj().T * weights @ constants
+        for widening in range(5):
+            prior = least_var * 8**widening * np.eye(elements) + _COMMON_MEAN_VAR
+            precision = np.linalg.inv(prior)
+            factor = cho_factor(gram + precision)
+            means = cho_solve(factor, target)
+            cost = weights @ np.abs(constants - channels @ means) ** 2 - np.log(weights).sum()
+            cost += np.vdot(means, precision @ means).real + np.linalg.slogdet(prior)[1]
+            cost += 2 * np.log(np.diagonal(factor[0]).real).sum() + 2 * widening
+            if best is None or cost < best[0]:
+                best = cost, means, np.diagonal(cho_solve(factor, np.eye(elements))).real, stray
+    assert best
+    return best[1], best[2], best[3] if spare else None
+
+
+def _distinct(views: Views) -> tuple[Complex, Complex, Float]:
+    """``(views, elements)``, each view's constant, and its variance. A still room is one look."""
+    channels, constants, noise = views.channels, views.constants, views.variances[:, -1]
+    overlaps = np.sum(channels.conj() * channels[:1], axis=1)
+    energies = np.sum(np.abs(channels) ** 2, axis=1)
+    if np.mean(np.abs(overlaps) ** 2 / (energies * energies[0])) > 0.95:
+        turns = np.exp(1j * np.angle(overlaps))
+        channels = np.mean(channels * turns[:, None], axis=0, keepdims=True)
+        constants, noise = np.mean(constants * turns, axis=0), noise.mean(axis=0) / len(noise)
+    return channels.swapaxes(1, 2).reshape(-1, channels.shape[1]), constants.ravel(), noise.ravel()

@@ -1,0 +1,96 @@
+"""The level at which each transmitter starts to compress, from a tone that climbs a staircase."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from calibration.contents import Compression, Lasting
+from calibration.estimates import Estimate, amplitude_db, standard_error
+from calibration.link.state import BadBurst
+from calibration.looks import attempt
+from calibration.rig import Rig
+from dsp.arrays import Float
+from dsp.errors import LinkError
+from dsp.ofdm import RMS
+
+_STEPS_DBFS = np.arange(-36.25, 0, 1.5)
+_WINDOW, _GUARD = 64, 16
+_TONE = 11 / _WINDOW
+_REPEATS = 10
+_LINEAR_RAIL = 0.5
+"""A receiver is trusted to be linear up to here."""
+_LINEAR_BELOW_DB = 13.0
+"""An amplifier is trusted to be linear this far below its compression point."""
+_PEAKS_DB = 10.0
+"""Of the waveform over its rms. All but one sample in 20,000 stay below."""
+_CURVE_STD_DB = 0.01
+"""What reading the point between two steps leaves."""
+
+
+def measure_compression(rig: Rig) -> list[Compression]:
+    """By device. The tone reaches full scale, which is 15 dB above the link's own power."""
+    with rig.using(Lasting()):
+        return [
+            _read(rig, device, attempt(rig.link, rig.devices, partial(_gains, rig, device)))
+            for device in rig.devices
+        ]
+
+
+def _gains(rig: Rig, device: int) -> Float:
+    """Received over sent amplitude, ``(repeats, steps)``, on any scale."""
+    step, amplitudes = _WINDOW + 2 * _GUARD, 10 ** (_STEPS_DBFS / 20)
+    envelope = np.tile(np.repeat(amplitudes, step), _REPEATS)
+    channels = next(sender.devices for sender in rig.senders if device in sender.devices)
+    waveform = np.zeros((len(channels), len(envelope)), np.complex64)
+    turns = _TONE * np.arange(len(envelope)) + np.repeat(
+        rig.rng.random(len(envelope) // step), step
+    )
+    waveform[channels.index(device)] = envelope * np.exp(2j * np.pi * turns)
+    rig.steer_anywhere()
+    tones = []
+    for heard in rig.play(device, waveform):
+        window = np.zeros(step, np.complex64)
+        window[_GUARD:-_GUARD] = np.exp(-2j * np.pi * (_TONE + heard.offset) * np.arange(_WINDOW))
+        steps = heard.samples.reshape(len(heard.samples), _REPEATS, len(amplitudes), step)
+        tones.append(steps @ window - steps.mean(axis=(1, 2, 3))[:, None, None] * window.sum())
+    received = np.concatenate(tones) / _WINDOW
+    if (peak := float(np.abs(received).max())) > _LINEAR_RAIL:
+        rig.link.back_off(math.ceil(20 * math.log10(peak / _LINEAR_RAIL)) + 3)
+        raise BadBurst("clipping", "the receivers were too near their own limit")
+    # Each radio's phase is its own, so only powers add over the ports. Noise adds to them too.
+    noise = np.var(np.abs(received[:, :, :4]), axis=1, ddof=1).mean(axis=1).sum() * 2
+    power = np.sum(np.abs(received) ** 2, axis=0) - noise
+    return np.asarray(power / amplitudes**2)
+
+
+def _read(rig: Rig, device: int, gains: Float) -> Compression:
+    point_dbfs = _point_dbfs(gains.mean(axis=0))
+    if point_dbfs is None:
+        return Compression(None, 0.0)
+    if point_dbfs < _STEPS_DBFS[0] + _PEAKS_DB:
+        raise LinkError(
+            f"{rig.link.name([device])} compresses at {point_dbfs:.0f} dBFS. Lower its gain_db."
+        )
+    # The jackknife: the point again without each repeat, since one alone may never cross.
+    others = (gains.sum(axis=0) - gains) / (_REPEATS - 1)
+    points = np.array([_point_dbfs(curve) or float(_STEPS_DBFS[-1]) for curve in others])
+    std_db = math.hypot(float(standard_error(points)) * (_REPEATS - 1), _CURVE_STD_DB)
+    back_off_db = max(0.0, 20 * math.log10(RMS) + _PEAKS_DB - point_dbfs)
+    return Compression(Estimate(point_dbfs, std_db), back_off_db)
+
+
+def _point_dbfs(gains: Float) -> float | None:
+    """Where the power gain falls 1 dB below that of the steps well beneath, for good."""
+    weights, top_dbfs = 10 ** (_STEPS_DBFS / 10), 0.0
+    for _ in range(6):
+        linear = max(top_dbfs - _LINEAR_BELOW_DB, _STEPS_DBFS[0]) >= _STEPS_DBFS
+        small_signal = np.average(gains[linear], weights=weights[linear])
+        loss_db = -amplitude_db(np.sqrt(np.maximum(gains / small_signal, 0)))
+        if loss_db[-1] < 1:
+            return None
+        below = int(np.flatnonzero(loss_db < 1)[-1])
+        # The loss grows nearly as a power of the level, so its logarithm is almost straight.
+        near = slice(below, below + 2)
+        top_dbfs = float(np.interp(0, np.log(np.maximum(loss_db[near], 0.05)), _STEPS_DBFS[near]))
+    return top_dbfs

@@ -1,0 +1,65 @@
+"""Transmit levels that bring each device to the same power at its own sub-array.
+
+This is slow power control. It follows the mean over several looks at the room, and not its fading.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from calibration.contents import Levels
+from calibration.estimates import DB_PER_NEPER, estimates, standard_error
+from calibration.link.exchange import Link
+from calibration.link.sounding import Sounder
+from calibration.looks import attempt, pilots
+from dsp.arrays import Float
+from dsp.errors import LinkError
+
+_LOOKS = 8
+_WIDEST_DB = 40.0
+_CLEAR = 3.0
+"""Powers differ for certain once their variance is this many times that of their estimates."""
+
+
+def own_powers(link: Link, devices: Sequence[int], rooms: Iterator[None], looks: int) -> Float:
+    """Each device's mean power per antenna of its own sub-array, ``(looks, devices)``."""
+    layout, sounder = link.layout, None
+    if bank := link.bench.bank:
+        shape = bank.info.states.shape
+        sounder = Sounder(link, np.broadcast_to(np.arange(shape[2]), shape))
+
+    def look() -> Float:
+        if sounder:
+            seen = sounder.sound(devices)
+            power = np.abs(seen.channels) ** 2 - seen.error_var
+        else:
+            reception = pilots(link, devices, 0).reception
+            power = np.mean(np.abs(reception.channels) ** 2, axis=0) - reception.error_var
+        power = power.reshape(len(layout.tasks), layout.elements, -1).mean(axis=1)
+        own = power[np.array(layout.task_of)[list(devices)], devices]
+        return np.asarray(own * 10 ** (link.state.back_off_db / 10), float)
+
+    return np.array([attempt(link, devices, look) for _ in islice(rooms, looks)])
+
+
+def power_db(powers: Float) -> Float:
+    """The mean of ``(looks, devices)``, against the mean of the devices."""
+    decibels = 10 * np.log10(np.maximum(powers.mean(axis=0), 1e-20))
+    return np.asarray(decibels - decibels.mean())
+
+
+def measure_levels(link: Link, rooms: Iterator[None], looks: int = _LOOKS) -> Levels:
+    powers = own_powers(link, range(len(link.layout.devices)), rooms, looks)
+    mean_db = power_db(powers)
+    if np.ptp(mean_db) > _WIDEST_DB:
+        raise LinkError(
+            f"{link.name([int(mean_db.argmin())])} arrives {np.ptp(mean_db):.0f} dB below "
+            f"{link.name([int(mean_db.argmax())])}, which is too far to level. Check its antenna, "
+            "or bring their gain_db closer."
+        )
+    std_db = DB_PER_NEPER / 2 * standard_error(powers) / np.abs(powers.mean(axis=0))
+    # What fading alone could explain is left alone: levelling it would only cost power.
+    chance, spread = np.mean(std_db**2), np.sum(mean_db**2) / max(len(mean_db) - 1, 1)
+    certain = 1 - chance / spread if spread > _CLEAR * chance else 0.0
+    return Levels(estimates(mean_db, std_db), (certain * (mean_db.min() - mean_db) + 0.0).tolist())
