@@ -18,7 +18,7 @@ _REFERENCE = 64
 """Antennas, wherever they are not varied."""
 _CONTESTS = ((256, 1), (64, None)), ((128, 2), (64, None)), ((256, 1), (64, 4)), ((128, 2), (64, 4))
 """The antennas and bits of a coarse array, and of the fine one that it should beat."""
-_KEY = f"Markers are measured, with {100 * CONFIDENCE:g}% intervals. Dashes show the closed form."
+_KEY = f"Markers are measured, with {100 * CONFIDENCE:g}% intervals."
 
 
 def channel_claims(draws: int, seed: int) -> list[Claim]:
@@ -165,7 +165,7 @@ def _chart(
         x = [getattr(result.point, across) for result in curve]
         y, low, high, predicted = np.array([_figure(result, key) for result in curve]).T
         series.append(Series(resolution_label(bits), x, y, style, "points", low, high))
-        series.append(Series("", x, predicted, style, "dashed"))
+        series.append(Series("closed form", x, predicted, style, "dashed"))
     x_label = "devices per task" if across == "devices" else across
     ticks = {value: str(value) for value in x}
     return Chart(name, title, x_label, y_label, series, _KEY, log_x=True, x_ticks=ticks)

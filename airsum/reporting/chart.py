@@ -1,7 +1,7 @@
 """A chart as plain data. `svg` draws it into a page, and `plot` draws it for print."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -83,6 +83,14 @@ class Chart:
             if not np.isnan(rows[0]).all():
                 found.append((series, rows))
         return found
+
+    def legend(self) -> list[Series]:
+        """A series for each label, with dashes last. One that several colors share is gray."""
+        entries: dict[str, Series] = {}
+        for series in (series for series, _ in self.traces() if series.label):
+            if entries.setdefault(series.label, series).style != series.style:
+                entries[series.label] = replace(series, style=None)
+        return sorted(entries.values(), key=lambda series: series.kind == "dashed")
 
     @property
     def empty(self) -> bool:

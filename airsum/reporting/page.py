@@ -85,14 +85,7 @@ class Picture:
         return f"data:image/{kind};base64,{base64.b64encode(self.content).decode()}"
 
 
-@dataclass(frozen=True)
-class Heading:
-    """A title within a section. It also starts a new row of figures."""
-
-    text: str
-
-
-Block: TypeAlias = str | Heading | Table | Chart | Picture
+Block: TypeAlias = str | Table | Chart | Picture
 """A string is a paragraph."""
 
 

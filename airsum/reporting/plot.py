@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from airsum.figures import new_figure, save_figure, series_style
-from airsum.reporting.chart import Chart, alone
+from airsum.reporting.chart import Chart, Series, alone
 
 _MOST_LEGEND_ENTRIES = 24
 
@@ -18,31 +19,32 @@ def save_chart(chart: Chart, *paths: Path) -> None:
     with new_figure(5.6, 3.8) as figure:
         axes = figure.subplots()
         _draw(axes, chart)
-        # Given outright, because matplotlib would hide a label that starts with an underscore.
-        entries = {line.get_gid(): line for line in axes.lines if line.get_gid()}
-        for line in entries.values():
-            line.set_gid(None)
-        if 0 < len(entries) <= _MOST_LEGEND_ENTRIES:
-            labels = [f" {label}" for label in entries]
-            columns = max(1, min(4, 70 // (8 + max(map(len, labels)))))
-            figure.legend(entries.values(), labels, loc="outside lower center", ncols=columns)
+        if 0 < len(entries := chart.legend()) <= _MOST_LEGEND_ENTRIES:
+            handles = [Line2D([], [], **_style(series)) for series in entries]
+            labels = [f" {series.label}" for series in entries]  # or "_a" would be left out
+            columns = max(1, min(5, 80 // (6 + max(map(len, labels)))))
+            figure.legend(handles, labels, loc="outside lower center", ncols=columns)
         for path in paths:
             save_figure(figure, path)
+
+
+def _style(series: Series) -> dict[str, Any]:
+    style: dict[str, Any] = {"color": series.color, "linestyle": "none"}
+    if series.kind in ("line", "dashed", "marks"):
+        style |= {"linestyle": (0, series.dashes) if series.dashes else "-", "linewidth": 1.3}
+    if series.kind in ("marks", "points"):
+        style["marker"] = series_style(series.style or 0)["marker"]
+    elif series.kind == "cloud":
+        style |= {"marker": "o", "markersize": 2.5, "markeredgewidth": 0, "alpha": 0.45}
+    return style
 
 
 def _draw(axes: Axes, chart: Chart) -> None:
     traces = chart.traces()
     for series, (x, y, low, high) in traces:
-        style: dict[str, Any] = {"color": series.color, "linestyle": "none"}
-        if series.kind in ("line", "dashed", "marks"):
-            style |= {"linestyle": (0, series.dashes) if series.dashes else "-", "linewidth": 1.3}
-        if series.kind in ("marks", "points"):
-            style["marker"] = series_style(series.style or 0)["marker"]
-        elif series.kind == "cloud":
-            style |= {"marker": "o", "markersize": 2.5, "markeredgewidth": 0, "alpha": 0.45}
-        else:
+        axes.plot(x, y, **_style(series))
+        if series.kind in ("line", "dashed"):
             axes.plot(x, alone(y), ".", color=series.color)
-        axes.plot(x, y, gid=series.label, **style)
         bars = ~np.isnan(low + high)
         axes.vlines(x[bars], low[bars], high[bars], color=series.color, linewidth=1)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)

@@ -98,10 +98,9 @@ def _error_chart(runs: Runs, task: str) -> Chart:
         name = f"{label} (predicted)" if label and not audit else label or kind
         series.append(Series(name, x, y, style))
         if (level := closed_form_db(run)) is not None:
-            name, color = ("", style) if label else ("closed form", None)
-            levels.append(Series(name, x[[0, -1]], [level, level], color, "dashed"))
-    caption = "Dashes show the closed form." if levels and len(runs) > 1 else ""
-    return Chart("error", "Error of the sum", "round", "NMSE (dB)", series + levels, caption)
+            color = style if label else None
+            levels.append(Series("closed form", x[[0, -1]], [level, level], color, "dashed"))
+    return Chart("error", "Error of the sum", "round", "NMSE (dB)", series + levels)
 
 
 def _prediction_chart(runs: Runs, task: str) -> Chart:

@@ -9,7 +9,7 @@ from airsum.output import counted
 from airsum.reporting.chart import Chart, Series
 from airsum.reporting.page import Badge, Page, Section, Table
 from airsum.sweeping.plan import describe
-from airsum.sweeping.results import FIGURES, PointResult, SweepResult
+from airsum.sweeping.results import MEASURED, PointResult, SweepResult
 from dsp.arrays import Float
 
 _PLOTTED = {
@@ -37,7 +37,7 @@ def sweep_page(result: SweepResult) -> Page:
     note = "Means over the seeds, with 95% intervals."
     note = note if seeds > 1 else "One seed gives no error bars. Ask for more with --seeds."
     failures = [{"point": str(each.point), "error": each.error} for each in result.failures]
-    formats = dict.fromkeys(axes, "") | {key: ".2f" for key in FIGURES if key.endswith("_db")}
+    formats = dict.fromkeys(axes, "") | dict.fromkeys(("nmse_db", "predicted_nmse_db"), "z.2f")
     sections = [
         Section("Failed points", [Table("failures", failures)]),
         Section("Figures", [note, *charts] if summary else []),
@@ -59,9 +59,9 @@ def _brief(row: Mapping[str, Any]) -> dict[str, Any]:
     brief = {}
     for key, value in row.items():
         figure, _, end = key.rpartition("_")
-        if figure not in FIGURES:
+        if figure not in MEASURED:
             brief[key] = value
-        elif end == "high" and value is not None and figure in _PLOTTED:
+        elif end == "high" and value is not None:
             brief[f"± {figure}"] = float(f"{value - row[figure]:.2g}")
     return brief
 
@@ -76,7 +76,7 @@ def _chart(
     curves: dict[str, list[Mapping[str, Any]]] = {}
     for row in sorted(rows, key=lambda row: places[row.get(across, "")]):
         curves.setdefault(describe({name: row[name] for name in others}), []).append(row)
-    series, caption = [], ""
+    series = []
     for style, (label, curve) in enumerate(curves.items()):
         x = np.array([places[row.get(across, "")] for row in curve], float)
         x += 0 if numeric else 0.3 * ((style + 0.5) / len(curves) - 0.5)
@@ -87,15 +87,20 @@ def _chart(
         series.append(Series(label, x, y, style, "marks" if numeric else "points", low, high))
         if np.isfinite(predicted).any():
             x, predicted = (x, predicted) if numeric else _dashes_at(x, predicted)
-            series.append(Series("", x, predicted, style, "dashed"))
-            caption = "Dashes show the closed form."
-    ordered = np.sort(axis) if numeric else np.zeros(1)
-    log_x = bool(ordered[0] > 0 and np.diff(ordered).max() >= 4 * np.diff(ordered).min())
+            series.append(Series("closed form", x, predicted, style, "dashed"))
     ticks = {place: str(value) for value, place in places.items()}
     title, y_label = _PLOTTED[key]
     x_ticks = ticks if not numeric or len(axis) <= 7 else None
-    name = f"{key}-{task}"
-    return Chart(name, title, across, y_label, series, caption, log_x, False, x_ticks, task)
+    name, log_x = f"{key}-{task}", numeric and _geometric(axis)
+    return Chart(name, title, across, y_label, series, log_x=log_x, x_ticks=x_ticks, subject=task)
+
+
+def _geometric(values: Sequence[float]) -> bool:
+    """Whether they are more evenly spaced on a logarithmic axis."""
+    if min(values) <= 0:
+        return False
+    steps, ratios = np.diff(sorted(values)), np.diff(np.log(sorted(values)))
+    return bool(len(steps) > 1 and ratios.max() / ratios.min() < steps.max() / steps.min())
 
 
 def _dashes_at(x: Float, y: Float) -> tuple[Float, Float]:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from airsum.sweeping.job import Outcome
 from airsum.sweeping.plan import Point
 
-FIGURES = "accuracy", "loss", "nmse_db", "predicted_nmse_db", "airtime_s", "wall_s"
-"""Those that are averaged over the seeds."""
+MEASURED = "accuracy", "loss", "nmse_db", "airtime_s"
+"""The figures that are averaged over the seeds."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,10 @@ class SweepResult:
             for rows in zip(*(result.outcome.rows for result in group), strict=True):
                 task = {"task": rows[0]["task"]} if "task" in rows[0] else {}
                 line = group[0].point.values | task | {"seeds": len(group)}
-                for key in (key for key in FIGURES if key in rows[0]):
+                for key in (key for key in MEASURED if key in rows[0]):
                     bounds = mean_and_interval([row[key] for row in rows], key.endswith("_db"))
                     line |= zip((key, f"{key}_low", f"{key}_high"), bounds, strict=True)
-                table.append(line)
+                table.append(line | {k: v for k, v in rows[0].items() if k == "predicted_nmse_db"})
         return table
 
     def __repr__(self) -> str:

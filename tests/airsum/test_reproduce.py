@@ -1,0 +1,123 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import airsum
+from airsum.claims import airtime, bias, channel, learning, run
+from airsum.cli import build
+from airsum.sweeping.job import Outcome
+from airsum.sweeping.results import PointResult
+from dsp.combiners import BUILT_IN, Combiner
+
+NAMES = [
+    "gain",
+    "unbiased",
+    "interference",
+    "quantization",
+    "coarse-shifters",
+    "learning",
+    "airtime",
+]
+
+
+def results(groups, outcome):
+    return {
+        key: [PointResult(point, outcome(key), False, None, 1, 1) for point in group]
+        for key, group in groups.items()
+    }
+
+
+def test_the_quick_form_passes_every_claim(tmp_path):
+    arguments = ["reproduce", "--quick", "--json", "--out", str(tmp_path), "--workers", "2"]
+    arguments += ["--set", "rounds=8", "--set", 'task=[{data="breast-cancer", devices=2}]']
+    result = CliRunner().invoke(build(), arguments)
+    assert result.exit_code == 0, result.output
+    claims = {claim["claim"]: claim for claim in map(json.loads, result.stdout.splitlines())}
+    assert list(claims) == NAMES
+    assert all(claim["passed"] for claim in claims.values())
+    gaps = [check["gap (dB)"] for check in claims["quantization"]["checks"]]
+    assert gaps[:3] == pytest.approx([3.92, 0.91, 0.22], abs=0.1)
+    errors = {check["scheme"]: check["NMSE (dB)"] for check in claims["learning"]["checks"]}
+    assert len(errors) == 7 and errors["error-free"] is None
+    assert errors["zero-forcing"] < errors["sum-phase, 3 bits"] < errors["sum-phase, 1 bit"]
+    assert "7 of 7 pass" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "interference.png").exists() and (tmp_path / "claims.csv").exists()
+
+
+def test_a_broken_combiner_fails_every_claim_about_the_channel(monkeypatch):
+    method = BUILT_IN["sum-phase"]
+
+    def steer(scene):
+        """It points the first eight elements, and leaves the rest alone."""
+        weights = method.steer(scene)
+        weights[:, :, 8:] = 1
+        return weights
+
+    monkeypatch.setitem(BUILT_IN, "sum-phase", Combiner(steer, method.weigh, False))
+    claims = {each.name: each for each in [*channel.channel_claims(500, 0), bias.bias_claim(1, 0)]}
+    for name in ("gain", "unbiased", "interference", "coarse-shifters"):
+        assert not claims[name].passed, name
+
+
+def test_shifters_finer_than_claimed_fail_the_quantization_claim():
+    honest = airsum.study(bits=[1, 2, None], draws=500, confidence=0.9999)
+    assert channel.quantization_claim(honest).passed
+    finer = replace(honest[1], point=honest[0].point)
+    assert not channel.quantization_claim([finer, *honest[1:]]).passed
+
+
+def test_a_scale_that_is_three_percent_off_shows_as_bias(monkeypatch):
+    assert bias.bias_claim(10_000, 1).passed
+    true_gain = bias.gain_mean
+    monkeypatch.setattr(bias, "gain_mean", lambda *sizes: 1.03 * true_gain(*sizes))
+    assert not bias.bias_claim(10_000, 1).passed
+
+
+@pytest.mark.parametrize(
+    ("perfect", "coarse", "passed"),
+    [
+        ((0.9, 1.0), (0.89, 9.0), True),
+        ((0.9, 1.0), (0.87, 1.0), False),
+        ((None, 1.0), (None, 1.1), True),
+        ((None, 1.0), (None, 1.3), False),
+        ((None, 1.0), (None, None), False),
+    ],
+)
+def test_one_scheme_that_falls_behind_fails_the_learning_claim(perfect, coarse, passed):
+    def outcome(scheme):
+        accuracy, loss = coarse if scheme == "sum-phase, 1 bit" else perfect
+        return Outcome([{"nmse_db": -5.0}], {"t": {"accuracy": [accuracy] * 3, "loss": [loss] * 3}})
+
+    groups = learning.learning_points(airsum.load_experiment(), 2)
+    assert learning.learning_claim(results(groups, outcome)).passed is passed
+
+
+@pytest.mark.parametrize(("growth", "passed"), [(0.0, True), (1.0, False)])
+def test_airtime_that_grows_with_the_tasks_fails(growth, passed):
+    def outcome(tasks):
+        return Outcome([{"airtime_s": float(np.power(tasks, growth)), "nmse_db": -5, "lost": 0}])
+
+    claim = airtime.airtime_claim(results(airtime.airtime_points([4], 1, 0), outcome))
+    assert claim.passed is passed
+    assert claim.checks[0]["airtime, slots (ms)"] == 4000
+
+
+def test_a_failed_measurement_fails_its_claim_and_the_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_QUICK", replace(run._QUICK, draws=200))
+    monkeypatch.setattr(run, "export_blocks", lambda *_: [])
+    monkeypatch.setattr("airsum.sweeping.worker.Worker.do", lambda *_: Outcome(error="link lost"))
+    result = CliRunner().invoke(build(), ["reproduce", "--quick", "--out", str(tmp_path)])
+    assert isinstance(result.exception, airsum.AirsumError)
+    assert "did not hold: learning, airtime" in str(result.exception)
+    assert result.stdout.count("FAIL") == 2
+    assert "link lost" in (tmp_path / "report.html").read_text()
+
+
+def test_an_experiment_that_a_baseline_cannot_run_is_refused_first(tmp_path):
+    analog = airsum.load_experiment(None, {"array.mode": "analog"})
+    with pytest.raises(airsum.InputError, match="random-orthogonalization"):
+        airsum.reproduce(analog, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
