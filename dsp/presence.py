@@ -33,6 +33,24 @@ def pilot_snr(reception: Reception) -> Float:
     return np.where(present, looks * snr**2 / (np.abs(snr) + 0.5), 0.0)
 
 
+def split(reception: Reception) -> Bool:
+    """The devices whose pilots fit the frame that one receive radio found, and not another's.
+
+    When some devices are late together, each radio locks to the group that it hears best.
+    """
+    teeth, sizes = reception.frame.device_combs.teeth, np.bincount(reception.radio_of)
+    explained, total = (
+        np.add.reduceat(power.mean(axis=0), np.cumsum(sizes) - sizes) / sizes[:, None]
+        for power in (_explained(reception), reception.powers)
+    )
+    noise = 2 * teeth * reception.error_var
+    strong = total > np.maximum(3 * noise, 0.1 * total.mean(axis=1, keepdims=True))
+    signal = explained - (total - explained) / (teeth - 1)
+    fits, misfits = signal > 0.3 * (total - noise), signal < 0.1 * (total - noise)
+    # Echoes alone lead the odd radio of a large array astray, and that does little harm.
+    return np.asarray((strong & fits).any(axis=0) & ((strong & misfits).mean(axis=0) > 0.2))
+
+
 def interrupted(reception: Reception) -> tuple[Bool, Bool]:
     """The devices and receive radios whose pilots are clear in one group and gone in another."""
     explained = _explained(reception)

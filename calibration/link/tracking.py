@@ -9,7 +9,7 @@ from calibration.link.exchange import Burst, Link, listed
 from calibration.link.state import BadBurst
 from dsp.arrays import Float
 from dsp.ofdm import SYMBOL
-from dsp.presence import interrupted, pilot_snr
+from dsp.presence import interrupted, pilot_snr, split
 from dsp.sync import device_delays, frequency_offsets
 
 _MOST_DELAY_SAMPLES = 0.5
@@ -100,6 +100,8 @@ def accept(link: Link, burst: Burst, devices: Sequence[int], faded: Sequence[int
     if missing := [d for d in devices if d not in errors.heard and d not in faded]:
         message = f"{link.name(missing)} was silent or out of time, though its radio saw no fault"
         raise BadBurst("unheard", message, missing)
+    if split(burst.reception).any():
+        raise BadBurst("mistimed", "some devices were late, and the receivers disagree which")
     cut_devices, cut_radios = interrupted(burst.reception)
     if cut_radios.any():
         names = listed(link.bench.receivers[int(r)].info.name for r in np.flatnonzero(cut_radios))
