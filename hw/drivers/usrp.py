@@ -28,19 +28,23 @@ def uhd_version(uhd: Any) -> str:
     return str(getattr(uhd, "__version__", "before 4.7"))
 
 
-def load_uhd() -> Any:
-    """The ``uhd`` module, if it is safe to use. Loading it looks for no radio."""
+def load_uhd(name: str = "usrp") -> Any:
+    """The ``uhd`` module, if it is safe to use. Loading it looks for no radio.
+
+    Args:
+        name: Of the radio that needs it, for a message.
+    """
     try:
         uhd = importlib.import_module("uhd")
     except (ImportError, OSError, RuntimeError) as error:
-        raise RadioError(f"usrp: UHD cannot be loaded ({error}). {INSTALL_HINT}") from error
+        raise RadioError(f"{name}: UHD cannot be loaded ({error}). {INSTALL_HINT}") from error
     if not hasattr(uhd, "usrp"):
-        raise RadioError(f"usrp: {uhd!r} is not UHD's Python API. {INSTALL_HINT}")
+        raise RadioError(f"{name}: {uhd!r} is not UHD's Python API. {INSTALL_HINT}")
     stated = re.match(r"(\d+)\.(\d+)", uhd_version(uhd))
     old = not stated or (int(stated[1]), int(stated[2])) < _FIRST_FOR_NUMPY_2
     if old and int(np.__version__.partition(".")[0]) >= 2:
         raise RadioError(
-            f"usrp: this UHD ({uhd_version(uhd)}) crashes with numpy {np.__version__} as soon as "
-            "samples move. Run `pip install 'numpy<2'`, or install conda-forge's `uhd`."
+            f"{name}: this UHD ({uhd_version(uhd)}) crashes with numpy {np.__version__} as soon "
+            "as samples move. Run `pip install 'numpy<2'`, or install conda-forge's `uhd`."
         )
     return uhd

@@ -74,8 +74,8 @@ def test_enums_defaults_and_traps_are_the_real_ones(real):
 
 def test_a_missing_library_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "uhd", None)
-    with pytest.raises(RadioError, match="python3-uhd"):
-        load_uhd()
+    with pytest.raises(RadioError, match=r"rx 3: .*python3-uhd"):
+        load_uhd("rx 3")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,82 @@
+"""Whole benches of B210s on the stand-in, with their devices in processes of their own."""
+
+import signal
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+import airsum
+from calibration.link.orders import Order
+from dsp.frame import Frame
+from fl_nodes.nursery import Nursery
+from fl_nodes.protocol import Welcome
+from fl_nodes.roster import Roster
+from fl_nodes.settings import Federation
+from hw.bench import open_site
+from hw.wire import Endpoint
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "b210-shared-clock.toml"
+
+
+def example(changes):
+    return airsum.load_experiment(EXAMPLE, changes)
+
+
+def test_through_faults_the_link_is_as_good_as_the_emulated_one():
+    faults = [{"kind": kind, "round": n} for n, kind in enumerate(("underflow", "overflow"), 1)]
+    faults += [{"kind": "tone", "round": 3}, {"kind": "silent", "round": 4}]
+    # Half of the devices are late together, so the receivers can lock to different frames.
+    faults += [{"kind": "late", "round": n} for n in range(5, 25)]
+    virtual = airsum.link(example({"radio.virtual": True, "radio.fault": faults}), 24, 2000)
+    emulated = airsum.link(example({"radio.driver": "emulated"}), 24, 2000)
+    assert virtual.nmse_db == pytest.approx(emulated.nmse_db, abs=1.5)
+    assert (virtual.retries, virtual.lost) == (23, 0)
+    kinds = {event.kind for event in virtual.events}
+    assert kinds >= {"underflow", "overflow", "tone", "left-out", "mistimed"}
+
+
+def test_digits_trains_and_the_run_says_that_its_radios_were_virtual(tmp_path):
+    run = airsum.run(example({"radio.virtual": True, "rounds": 25}), tmp_path / "r", report=False)
+    assert run.tasks["digits"].accuracy[-1] > 0.90
+    assert {radio["hardware"] for radio in run.manifest.starts[0].hardware} == {"virtual USRP B210"}
+
+
+def soon(condition):
+    until_s = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < until_s, "it never happened"
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("complete", [True, False], ids=["exit", "lost-server"])
+def test_however_a_device_ends_its_queued_burst_is_not_radiated(complete):
+    radio = {"driver": "usrp", "virtual": True, "profile": "shared-clock"}
+    federation = Federation(task=[{"data": "digits"}], array={"antennas": 2}, radio=radio)
+    with ExitStack() as stack:
+        site = stack.enter_context(open_site(federation.layout))
+        nursery = stack.enter_context(closing(Nursery(training=False)))
+
+        def on_air():
+            return site.emulator.field(0, 10**7)[1].any(axis=1).tolist()
+
+        roster = Roster(federation, Endpoint.private(), Welcome([9], None), [], lambda _: None)
+        try:
+            settings = federation.model_dump_json()
+            nursery.start(settings, site.transmitters, roster.endpoint, site.air)
+            soon(lambda: roster.poll(0) or len(roster.connected) == 4)
+            counts = roster.positions(range(4))
+            roster.send([Order(d, counts[d] + 2e5, 0, 1, 0, None) for d in range(4)])
+            assert on_air() == [True] * 4
+            processes = psutil.Process(nursery._process.pid).children()
+            first, second, *_ = sorted(processes, key=lambda p: (p.create_time(), p.pid))
+            first.send_signal(signal.SIGINT)
+            second.send_signal(signal.SIGTERM)
+            # A payload that it was never asked to train for raises an exception in the device.
+            roster.send([Order(2, counts[2] + 4e5, 0, 1, 0, Frame(1, 4, 2, 1, 1))])
+            soon(lambda: on_air() == [False, False, False, True])
+        finally:
+            roster.close(complete)
+        soon(lambda: not any(on_air()))
