@@ -1,0 +1,105 @@
+"""An emulated bench for your own tests. Enable it in your top ``conftest.py``:
+
+    pytest_plugins = ["airsum.testing"]
+
+docs/bench.md has an example.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import pytest
+
+from airsum.experiment import Experiment, Overrides, Source, load_experiment
+from dsp.arrays import Complex
+from dsp.errors import InputError
+from hw.bench import Bench, open_bench, open_transmitter
+from hw.interfaces import Capture, Outcome, Transmitter
+
+_NOTICE_S = 0.05
+_EDGE_SAMPLES = 512
+
+
+@dataclass(frozen=True)
+class Heard:
+    """Attributes:
+    captures: One for each receiving radio.
+    outcomes: By transmitter, what it said of its burst.
+    start: The sample of each capture at which the bursts were due.
+    slack: Samples by which they may lie earlier or later. Nothing has synchronized the radios.
+    """
+
+    captures: list[Capture]
+    outcomes: dict[int, Outcome]
+    start: int
+    slack: int
+
+
+@dataclass(frozen=True)
+class OpenBench:
+    """A bench with all of its radios open in this process."""
+
+    experiment: Experiment
+    bench: Bench
+    transmitters: list[Transmitter]
+
+    def queue(self, bursts: Mapping[int, Complex]) -> Callable[[], Heard]:
+        """Order ``(channels, time)`` from each of these transmitters, all due at the same time.
+
+        Returns:
+            A function that captures that time on every receiver. Call it at once.
+        """
+        bench, rate_hz = self.bench, self.experiment.radio.sample_rate_hz
+        sides = [r.info for r in self.transmitters], [r.info for r in bench.receivers]
+        slack = math.ceil(sum(max(i.uncertainty_s for i in side) for side in sides) * rate_hz)
+        lead_s = max(info.lead_s for side in sides for info in side) + _NOTICE_S
+        start = slack + _EDGE_SAMPLES
+        due_s = bench.clock.now() + lead_s + start / rate_hz
+        for index, samples in bursts.items():
+            radio = self.transmitters[index]
+            radio.send(radio.position() + round((due_s - bench.clock.now()) * rate_hz), samples)
+        length = max((samples.shape[1] for samples in bursts.values()), default=0)
+
+        def listen() -> Heard:
+            captures = bench.capture(due_s - start / rate_hz, length + 2 * start)
+            outcomes = {index: self.transmitters[index].confirm() for index in bursts}
+            return Heard(captures, outcomes, start, slack)
+
+        return listen
+
+    def transmit(self, bursts: Mapping[int, Complex]) -> Heard:
+        """``queue``, and capture."""
+        return self.queue(bursts)()
+
+
+@contextmanager
+def open_all(experiment: Experiment) -> Iterator[OpenBench]:
+    """Open whatever the experiment names, real radios included."""
+    with ExitStack() as stack:
+        bench = stack.enter_context(open_bench(experiment.layout))
+        transmitters: list[Transmitter] = []
+        for index, plan in enumerate(bench.transmitters):
+            transmitters.append(open_transmitter(plan, bench.air))
+            # By its place, because a test may close one and put it back newly opened.
+            stack.callback(lambda index: transmitters[index].close(), index)
+        yield OpenBench(experiment, bench, transmitters)
+
+
+@pytest.fixture
+def emulated_bench() -> Iterator[Callable[..., OpenBench]]:
+    """Call it as you would ``airsum.load_experiment``. It returns an ``OpenBench``.
+
+    The bench closes after the test. It is never a real one: a file that names real radios needs
+    ``{"radio.virtual": True}``.
+    """
+    with ExitStack() as stack:
+
+        def make(source: Source = None, overrides: Overrides | None = None) -> OpenBench:
+            experiment = load_experiment(source, overrides)
+            if not experiment.radio.on_air_emulator:
+                raise InputError("emulated_bench opens no real radio. Set radio.virtual = true.")
+            return stack.enter_context(open_all(experiment))
+
+        yield make
