@@ -73,7 +73,7 @@ def load_experiment(source: Source = None, overrides: Overrides | None = None) -
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        windows = "\\" in str(error) or "hex value" in str(error)
+        windows = "Unescaped" in str(error) or "hex value" in str(error)
         hint = " Write a Windows path in 'single quotes', or with /." * windows
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     return _validate(values, overrides, path.parent, f"{path}: ")

@@ -80,8 +80,8 @@ def test_draws_take_different_rows_and_the_first_columns():
         channels.draw(rng, 1, 4, 6)
 
 
-def test_a_measured_array(measured):
-    path = measured / "array-response" / "array_factor_planar.csv"
+def test_a_measured_array(test_data):
+    path = test_data / "array-response" / "array_factor_planar.csv"
     channels = read_channels(path)
     assert (channels.rows.shape, channels.skipped) == ((407, 32), 38)
     cells = np.genfromtxt(path, delimiter=",", skip_header=1)

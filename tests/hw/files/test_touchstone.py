@@ -69,8 +69,8 @@ def test_a_pickle_is_not_loaded(tmp_path):
     assert not (tmp_path / "loaded").exists()
 
 
-def test_a_measured_shifter(measured):
-    states = read_shifter_states(measured / "phase-shifter", 5.8e9)
+def test_a_measured_shifter(test_data):
+    states = read_shifter_states(test_data / "phase-shifter", 5.8e9)
     assert states.controls.tolist() == [v / 2 for v in range(45) if v != 15]
     assert np.degrees(np.ptp(np.unwrap(np.angle(states.response)))) == pytest.approx(264, abs=1)
     loss_db = -20 * np.log10(np.abs(states.response))
