@@ -133,8 +133,8 @@ def coarse_claim(results: Sequence[StudyResult]) -> Claim:
     return Claim(
         "coarse-shifters",
         "Many coarse shifters beat few fine ones",
-        "The coarse array's error must be lower, and the two intervals apart. Against 64 shifters "
-        "of 4 bits, both sides have 256 control bits.",
+        "Two tasks of four devices, at 20 dB. The coarse array's error must be lower, and the two "
+        "intervals apart. Against 64 shifters of 4 bits, both sides have 256 control bits.",
         f"256 of 1 bit and 128 of 2 bits lead 64 fine ones by {min(leads):.1f} dB or more",
         checks,
         [_chart("error", "Error of the sum", "NMSE (dB)", shown, "antennas", "nmse_db")],

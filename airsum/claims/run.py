@@ -128,7 +128,8 @@ def _table(each: Claim) -> Table:
     rows: list[dict[str, Any]] = [dict(check) for check in each.checks]
     for row in rows:
         row["result"] = Badge(row.pop("passed"))
-    formats = {key: "z.2f" for key in rows[0] if key.endswith(")")} | {"accuracy": ".3f"}
+    formats = {key: "z.2f" for key in rows[0] if key.endswith(")")}
+    formats |= {"accuracy": ".3f", "slope": ".3f"}
     folded = each.passed and len(rows) > _LONGEST_OPEN_TABLE
     return Table(
         f"{each.name}-checks", rows, f"All {len(rows)} checks" * folded, formats, (), folded

@@ -12,6 +12,8 @@ from airsum.figures import new_figure, save_figure, series_style
 from airsum.reporting.chart import Chart, Series, alone
 
 _MOST_LEGEND_ENTRIES = 24
+_LINE = 76
+"""Characters of a legend that fit across the figure."""
 
 
 def save_chart(chart: Chart, *paths: Path) -> None:
@@ -22,7 +24,8 @@ def save_chart(chart: Chart, *paths: Path) -> None:
         if 0 < len(entries := chart.legend()) <= _MOST_LEGEND_ENTRIES:
             handles = [Line2D([], [], **_style(series)) for series in entries]
             labels = [f" {series.label}" for series in entries]  # or "_a" would be left out
-            columns = max(1, min(5, 80 // (6 + max(map(len, labels)))))
+            widths = [6 + len(label) for label in labels]
+            columns = len(labels) if sum(widths) <= _LINE else max(1, _LINE // max(widths))
             figure.legend(handles, labels, loc="outside lower center", ncols=columns)
         for path in paths:
             save_figure(figure, path)
