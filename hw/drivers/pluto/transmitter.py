@@ -108,7 +108,8 @@ class PlutoTransmitter:
         with suppress(RadioError), unit.errors():
             unit.turn_down()
             if stream:
-                self._clock.sleep_until(self._clock.now() + 1.1 * BUFFER_S)
+                for _ in range(2):  # a virtual clock may be on its way when it is first read
+                    self._clock.sleep_until(self._clock.now() + 1.1 * BUFFER_S)
                 stream.join(1.0)
             unit.core.stop()
             unit.silence()

@@ -168,7 +168,7 @@ class Adc:
         self._oldest_s = math.inf if first is None else float(self._chains.time_of(first))
 
     def _frames(self, first: int, count: int) -> bytes:
-        self._run_agc(first, min(count, _AGC_SAMPLES))
+        self._run_agc(first + count // 2, min(count - count // 2, _AGC_SAMPLES))
         samples = self._samples(first, count)
         if self._chip.tracking["bb_dc_offset_tracking_en"].value and count >= _AGC_SAMPLES:
             samples -= samples.mean(axis=1, keepdims=True)

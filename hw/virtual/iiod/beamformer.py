@@ -42,10 +42,7 @@ _PINS = "VCTRL_1 VCTRL_2 DIV_MR DIV_S0 DIV_S1 DIV_S2 RX_LOAD TR TX_SW BURST MUXO
 
 
 def _stored(names: str, prefix: str = "") -> dict[str, Attribute]:
-    return {
-        prefix + name: Setting(0.0, partial(within, low=0, high=1e12), "{:.0f}")
-        for name in names.split()
-    }
+    return {prefix + name: Setting[str]("0", str) for name in names.split()}
 
 
 def _phase_deg(text: str) -> float:

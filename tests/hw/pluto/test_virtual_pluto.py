@@ -1,0 +1,151 @@
+"""The bad habits of a Pluto, as an unmodified pyadi-iio meets them on a virtual one."""
+
+import errno
+
+import numpy as np
+import pytest
+
+SIZE = 4096
+STATUS = 0x80000088
+
+
+def tone(cycles):
+    return 2**14 * np.exp(2j * np.pi * cycles / SIZE * np.arange(SIZE))
+
+
+def peak(samples):
+    """The strongest line: its cycles in a buffer, and its complex amplitude."""
+    spectrum = np.fft.fft(samples) / SIZE
+    line = int(np.abs(spectrum).argmax())
+    return (line + SIZE // 2) % SIZE - SIZE // 2, spectrum[line]
+
+
+@pytest.fixture
+def said():
+    return []
+
+
+@pytest.fixture
+def sdr(adi, make_rack, stack, said):
+    """One Pluto that hears itself, on another frequency than the bench's."""
+    rack = make_rack(say=said.append, impairments={"lo_phase_deg": 180.0})
+    sdr = adi.Pluto(rack.plutos[0].port.address)
+    stack.callback(sdr.rx_destroy_buffer)
+    stack.callback(sdr.tx_destroy_buffer)
+    sdr.sample_rate, sdr.rx_buffer_size, sdr.tx_cyclic_buffer = 1e6, SIZE, True
+    sdr.rx_lo = sdr.tx_lo = 2_000_000_000
+    sdr.gain_control_mode_chan0 = "manual"
+    sdr.rx_hardwaregain_chan0, sdr.tx_hardwaregain_chan0 = 30, -30
+    return sdr
+
+
+def fresh(sdr):
+    sdr.rx_destroy_buffer()
+    return sdr.rx()
+
+
+def test_four_kernel_buffers_keep_old_samples_and_overflow(sdr):
+    adc = sdr.ctx.find_device("cf-ad9361-lpc")
+    sdr.tx(tone(100))
+    sdr.rx()
+    adc.reg_write(STATUS, 4)
+    loud = abs(peak(sdr.rx())[1])
+    assert adc.reg_read(STATUS) == 0
+    sdr.tx_hardwaregain_chan0 = -50
+    assert adc.reg_read(STATUS) == 4
+    levels = [abs(peak(sdr.rx())[1]) / loud for _ in range(5)]
+    assert levels == pytest.approx([1, 1, 1, 0.1, 0.1], rel=0.02)
+    assert adc.reg_read(STATUS) == 4
+    adc.reg_write(STATUS, 4)
+    assert adc.reg_read(STATUS) == 0
+
+
+def test_buffers_that_are_read_in_time_join_without_a_gap(sdr):
+    sdr.tx(tone(100))
+    samples = np.concatenate([sdr.rx() for _ in range(12)])[100:]
+    assert np.abs(np.angle(samples[1:] / samples[:-1]) - 2 * np.pi * 100 / SIZE).max() < 0.1
+
+
+def test_under_agc_a_gain_is_ignored_and_the_level_is_held(sdr):
+    sdr.gain_control_mode_chan0 = "slow_attack"
+    sdr.ctx.find_device("ad9361-phy").find_channel("voltage0").attrs["hardwaregain"].value = "5"
+    assert sdr.rx_hardwaregain_chan0 == 30
+    sdr.tx(tone(100))
+    for sdr.tx_hardwaregain_chan0 in -10, -50:
+        assert abs(peak(fresh(sdr))[1]) == pytest.approx(410, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("rx_lo", 100_000_000),
+        ("tx_lo", 5_800_000_000),
+        ("tx_hardwaregain_chan0", 1),
+        ("rx_hardwaregain_chan0", 72),
+        ("sample_rate", 62e6),
+        ("gain_control_mode_chan0", "loud"),
+        ("dds_scales", [1.5]),
+    ],
+)
+def test_a_value_out_of_range_is_an_error(sdr, name, value):
+    with pytest.raises(OSError) as raised:
+        setattr(sdr, name, value)
+    assert raised.value.errno == errno.EINVAL
+
+
+def test_without_a_buffer_the_dac_falls_back_to_its_tones(sdr):
+    sdr.tx(tone(-100))
+    assert peak(fresh(sdr))[0] == -100
+    sdr.tx_destroy_buffer()
+    assert peak(fresh(sdr))[0] == round(0.1 * SIZE)
+    sdr.dds_single_tone(-250_000, 0.5)
+    assert peak(fresh(sdr))[0] == -SIZE // 4
+    sdr.dds_scales = [0] * 4
+    assert np.abs(fresh(sdr))[100:].max() < 3
+
+
+def test_each_tuning_has_a_new_phase_and_an_offset_moves_the_signal(sdr):
+    sdr.tx(np.full(SIZE, 2.0**14))
+    assert abs(peak(fresh(sdr))[1]) < 1  # the receiver's DC tracking has eaten it
+    chain = sdr.ctx.find_device("ad9361-phy").find_channel("voltage0")
+    chain.attrs["bb_dc_offset_tracking_en"].value = "0"
+    before = peak(fresh(sdr))[1]
+    assert peak(fresh(sdr))[1] == pytest.approx(before, rel=0.01)
+    sdr.tx_lo = sdr.tx_lo
+    after = peak(fresh(sdr))[1]
+    assert abs(after) == pytest.approx(abs(before), rel=0.02)
+    assert abs(np.angle(after / before)) > 0.1
+    sdr.rx_lo -= 125_000
+    assert peak(fresh(sdr))[0] == SIZE // 8
+    sdr.rx_lo += 10_000_000
+    assert np.abs(fresh(sdr))[100:].max() < 3
+
+
+def test_a_stream_that_runs_dry_raises_the_underflow_flag(sdr):
+    dac = sdr.ctx.find_device("cf-ad9361-dds-core-lpc")
+    sdr.tx_cyclic_buffer = False
+    sdr.tx(tone(7))
+    sdr.tx(tone(9))
+    dac.reg_write(STATUS, 1)
+    assert (peak(sdr.rx())[0], dac.reg_read(STATUS)) == (7, 0)
+    assert (peak(sdr.rx())[0], dac.reg_read(STATUS)) == (9, 1)
+
+
+def test_a_script_that_only_transmits_is_not_held_up(sdr):
+    air = sdr.ctx.find_device("emulated-air").attrs
+    sdr.tx_cyclic_buffer = False
+    before_s = float(air["time_s"].value)
+    for _ in range(20):
+        sdr.tx(tone(7))
+    assert float(air["time_s"].value) - before_s > 15 * SIZE / 1e6
+    assert air["radiating"].value == "1"
+
+
+def test_what_is_not_emulated_is_said(sdr, said):
+    sdr.sample_rate = 2e6
+    sdr.rx()
+    assert "radio.sample_rate_hz=2000000" in said[-1]
+    sdr.loopback = 1
+    with pytest.raises(OSError):
+        fresh(sdr)
+    assert "loopback is on, which is not emulated" in said[-1]

@@ -1,0 +1,125 @@
+"""Whole benches of virtual Plutos, with their devices in processes of their own."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+import airsum
+from calibration.link.orders import Order
+from dsp.errors import AirsumError
+from dsp.frame import Frame
+from fl_nodes.nursery import Nursery
+from fl_nodes.protocol import Welcome
+from fl_nodes.roster import Roster
+from fl_nodes.settings import Federation
+from hw.bench import RealWorld, open_site
+from hw.virtual.iiod.pace import Pace
+from hw.virtual.iiod.rack import Rack
+from hw.wire import Endpoint
+
+pytestmark = pytest.mark.usefixtures("adi")
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+AIRSUM = Path(sys.executable).with_name("airsum")
+VIRTUAL, EMULATED = {"radio.virtual": True}, {"radio.driver": "emulated"}
+
+
+def example(name, changes):
+    return airsum.load_experiment(EXAMPLES / f"{name}.toml", changes)
+
+
+def test_through_faults_the_link_is_as_good_as_the_emulated_one():
+    """The combiner is so exact that the error is the radio path's own."""
+    exact = {"uplink.combiner": "zero-forcing"}
+    kinds = "underflow", "overflow", "late"
+    faults = {"radio.fault": [{"kind": kind, "round": n} for n, kind in enumerate(kinds, 1)]}
+    virtual = airsum.link(example("pluto-bench", exact | faults | VIRTUAL), 8, 4000)
+    emulated = airsum.link(example("pluto-bench", exact | EMULATED), 8, 4000)
+    assert virtual.nmse_db == pytest.approx(emulated.nmse_db, abs=1.5) and virtual.nmse_db < -24
+    assert (virtual.retries, virtual.lost) == (3, 0)
+    seen = {event.kind for event in virtual.events}
+    assert seen >= {"underflow", "overflow"} and "tone" not in seen
+
+
+def test_the_phaser_is_as_good_as_an_emulated_bank():
+    slow = {"array.bank": "ideal", "array.bank_speed": "slow"}
+    virtual = airsum.link(example("phaser", VIRTUAL), 4, 4000)
+    emulated = airsum.link(example("phaser", EMULATED | slow), 4, 4000)
+    assert virtual.nmse_db == pytest.approx(emulated.nmse_db, abs=1.5)
+    assert (virtual.retries, virtual.lost) == (0, 0)
+
+
+def test_digits_trains_and_the_run_says_that_its_radios_were_virtual(tmp_path):
+    experiment = example("pluto-bench", VIRTUAL | {"rounds": 20})
+    run = airsum.run(experiment, tmp_path / "run", report=False)
+    assert run.tasks["digits"].accuracy[-1] > 0.90
+    assert all("virtual PlutoSDR" in radio["hardware"] for radio in run.manifest.starts[0].hardware)
+
+
+@pytest.mark.parametrize("complete", [True, False], ids=["exit", "lost-server"])
+def test_however_a_device_ends_its_radio_falls_silent(stack, soon, silenced, monkeypatch, complete):
+    monkeypatch.setattr(Pace, "patience_s", 1.0)
+    radio = {"driver": "pluto", "virtual": True, "profile": "free-running"}
+    task = {"data": "digits", "devices": 5}
+    federation = Federation(task=[task], array={"antennas": 2}, radio=radio)
+    site = stack.enter_context(open_site(federation.layout))
+    plutos = [site.rack.tx[index] for index in range(5)]
+    nursery = stack.enter_context(closing(Nursery(training=False)))
+    roster = Roster(federation, Endpoint.private(), Welcome([9], None), [], lambda _: None)
+    try:
+        nursery.start(federation.model_dump_json(), site.transmitters, roster.endpoint, site.air)
+        soon(lambda: roster.poll(0) or len(roster.connected) == 5)
+        counts = roster.positions(range(5))
+        roster.send([Order(d, counts[d] + 5e6, 0, 1, 0, None) for d in range(5)])
+        assert all(pluto.radiating for pluto in plutos)
+        processes = psutil.Process(nursery._process.pid).children()
+        processes.sort(key=lambda process: (process.create_time(), process.pid))
+        for process, number in zip(processes, ("SIGKILL", "SIGINT", "SIGTERM"), strict=False):
+            process.send_signal(getattr(signal, number))
+        # A payload that it was never asked to train for raises an exception in the device.
+        roster.send([Order(3, counts[3] + 6e6, 0, 1, 0, Frame(1, 5, 2, 1, 1))])
+        soon(lambda: all(map(silenced, plutos[1:4])))
+        assert plutos[4].radiating
+    finally:
+        roster.close(complete)
+    soon(lambda: silenced(plutos[4]) if complete else not plutos[4].radiating)
+    # The one that was killed could do nothing: its LO leaks, but it sends no tones.
+    assert not plutos[0].dac.is_open and not any(s.value for s in plutos[0].tones.scales)
+
+
+def test_a_transmitter_that_vanishes_is_named_and_the_others_go_on(monkeypatch):
+    begin_round, racks, events = RealWorld.begin_round, [], []
+    monkeypatch.setattr(
+        "hw.virtual.iiod.rack.Rack", lambda air: racks.append(Rack(air)) or racks[0]
+    )
+
+    def unplug_in_the_second(world, number):
+        if number == 2:
+            racks[0].tx[1].port.unplug()
+        begin_round(world, number)
+
+    monkeypatch.setattr(RealWorld, "begin_round", unplug_in_the_second)
+    message = r"tx 1 \(digits/1, ip:192.168.3.1\): .*Check its.* power and"
+    with pytest.raises(AirsumError, match=message):
+        airsum.link(example("three-plutos", VIRTUAL), 3, 1000, on_event=events.append)
+    assert "failed" in {event.kind for event in events}
+    assert "round-lost" not in {event.kind for event in events}
+
+
+def test_emulate_serves_the_example_script_until_it_is_stopped(stack):
+    command = [AIRSUM, "emulate", "--port", "0", "--json", "--set", "array.antennas=2"]
+    server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+    stack.callback(server.kill)
+    first = json.loads(server.stdout.readline())
+    assert (first["transmits"], first["receives"]) == (["digits/0"], [0, 1])
+    script = [sys.executable, EXAMPLES / "pluto_script.py", first["address"]]
+    done = subprocess.run(script, capture_output=True, text=True, timeout=120)
+    assert done.stdout.startswith("tone at 125.0 kHz") and done.stderr == ""
+    server.terminate()
+    assert server.wait(120) == 128 + signal.SIGTERM
