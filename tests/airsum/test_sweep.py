@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import airsum
 from airsum.cli import build
 from airsum.run_folder import hold
-from airsum.sweeping import execute, job, plan
+from airsum.sweeping import execute, inputs, job, plan
 from airsum.sweeping.job import Outcome
 from airsum.sweeping.results import mean_and_interval
 from airsum.sweeping.store import Store
@@ -40,8 +40,8 @@ def points(vary=None, settings=None, seeds=None, kind="link", size=(2, 200)):
     return plan.plan(None, settings or {}, vary or {}, seeds, kind, size)
 
 
-def without_time(result):
-    return [{key: row[key] for key in row if key != "wall_s"} for row in result.rows]
+def figures(result):
+    return [{key: row[key] for key in row if key not in ("wall_s", "point")} for row in result.rows]
 
 
 @pytest.fixture
@@ -72,7 +72,8 @@ def test_a_sweep_gives_what_link_gives_in_one_tidy_table(swept):
     assert 'class="bars"' in (swept.folder / "report.html").read_text()
 
 
-def test_finished_points_are_kept_and_one_worker_gives_the_same(swept, tmp_path):
+def test_finished_points_are_kept_and_one_worker_gives_the_same(swept, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "this_build", lambda: swept.points[0].point.job.build)
     out = shutil.copytree(swept.folder, tmp_path / "out")
     files = [out / "points" / f"{result.point.job.name}.json" for result in swept.points]
     files[0].unlink()
@@ -81,7 +82,7 @@ def test_finished_points_are_kept_and_one_worker_gives_the_same(swept, tmp_path)
     arguments = None, {"array.bits": [1, 3]}, out
     again = airsum.sweep(*arguments, seeds=2, overrides=SMALL, workers=1, formats=[], **SIZE)
     assert [result.reused for result in again.points] == [False, True, False, False]
-    assert without_time(again) == without_time(swept)
+    assert figures(again) == figures(swept)
     files[0].write_text('{"format": 2}')
     with pytest.raises(airsum.InputError, match="point format 2"):
         airsum.sweep(*arguments, overrides=SMALL, **SIZE)
@@ -99,8 +100,13 @@ def test_anything_that_a_result_depends_on_makes_another_point(plugin, monkeypat
     for file in (plugin, plugin.with_name("names.py")):
         file.write_text(file.read_text() + "\n# edited")
         names.append(name())
-    monkeypatch.setattr(job, "code_digest", lambda: "edited")
-    assert len({*names, name()}) == 8
+    source = plugin.parent / "dsp" / "frame.py"
+    source.parent.mkdir()
+    monkeypatch.setattr(inputs, "__file__", str(plugin.parent / "airsum/sweeping/inputs.py"))
+    for text in ("a = 1", "a = 2"):
+        source.write_text(text)
+        names.append(name())
+    assert len(set(names)) == 9
 
 
 def test_a_file_that_changes_during_a_sweep_fails_its_point(plugin):
@@ -233,7 +239,7 @@ def scheduler():
 def test_a_cluster_gives_the_same_results(swept, scheduler, tmp_path):
     arguments = None, {"array.bits": [1, 3]}, tmp_path
     result = airsum.sweep(*arguments, overrides=SMALL, scheduler=scheduler, formats=[], **SIZE)
-    assert without_time(result) == without_time(swept)[::2]
+    assert figures(result) == figures(swept)[::2]
 
 
 def test_workers_need_not_see_the_files(scheduler, plugin, tmp_path, monkeypatch):
