@@ -43,11 +43,13 @@ def fresh_interpreter(arguments: Sequence[str], stdout: int) -> subprocess.Popen
     """A Python that finds the same modules as this one, and whose standard input is a pipe."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
+    # Without it, a user's torch.cuda.is_available() starts CUDA, which no fork can then use.
+    forkable = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     return subprocess.Popen(
         [sys.executable, "-P", "-u", *arguments],
         stdin=subprocess.PIPE,
         stdout=stdout,
-        env=os.environ | threads | {"PYTHONPATH": path},
+        env=os.environ | threads | forkable | {"PYTHONPATH": path},
         start_new_session=True,  # Ctrl-C reaches the caller alone, which ends things in order
     )
 

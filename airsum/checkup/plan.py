@@ -48,8 +48,8 @@ def _error(experiment: Experiment) -> Finding:
     nmse_db = predict(combiner, elements)
     assert nmse_db is not None
     message = (
-        f"{combiner} gives an NMSE of {nmse_db:.1f} dB with {experiment.array.antennas} antennas "
-        f"and {sum(counts)} devices, on equal Rayleigh channels at {snr_db:g} dB SNR."
+        f"{combiner} gives an NMSE of {nmse_db:.1f} dB on equal Rayleigh channels at {snr_db:g} "
+        f"dB SNR (antennas: {experiment.array.antennas}, devices: {sum(counts)})."
     )
     if combiner != uplink.combiner:
         message += f" {uplink.combiner} has no formula here: `airsum study` measures it."
