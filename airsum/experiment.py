@@ -1,5 +1,6 @@
 """The experiment file: read it, apply overrides, and say in one line what is wrong with it."""
 
+import difflib
 import os
 import tomllib
 import typing
@@ -150,7 +151,8 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "extra_forbidden" and section:
         name = str(location[-1])
         homes = [path for path in _keys(Experiment, "") if path.rpartition(".")[2] == name]
-        hint = f'Did you mean "{homes[0]}"?' if homes else nearest(name, section.model_fields)
+        misplaced = homes and not difflib.get_close_matches(name, section.model_fields, 1, 0.85)
+        hint = f'Did you mean "{homes[0]}"?' if misplaced else nearest(name, section.model_fields)
         reason = f"there is no such key. {hint}"
     elif kind == "missing":
         reason = (

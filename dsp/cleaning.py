@@ -35,8 +35,13 @@ def clean(samples: Complex) -> Background:
         offsets = silence @ window / window.sum()
         rest = silence - offsets[:, None]
         spectrum = np.sum(np.abs(fft.fft(rest * window)) ** 2, axis=0)
+        for tone in tones:  # what is left of it is not another tone
+            spectrum[(round(tone * SILENCE) + np.arange(-2, 3)) % SILENCE] = 0
         line = int(spectrum.argmax())
         if len(tones) == _MOST_TONES or spectrum[line] <= _TONE_OVER_MEDIAN * np.median(spectrum):
+            break
+        # The notch also takes a share of the signal, which is worse than a faint LO leak.
+        if spectrum[line] / window.sum() ** 2 < 4 * np.sum(np.var(samples, axis=1)) / _TONE_BLOCK:
             break
         tones.append(_cancel_tone(samples, line / SILENCE))
     noise = np.mean(np.abs(rest) ** 2, axis=1, dtype=np.float64)

@@ -15,15 +15,19 @@ def _explained(reception: Reception) -> Float:
     return np.asarray(np.mean(np.abs(reception.halves) ** 2, axis=-1))
 
 
-def pilot_snr(reception: Reception) -> Float:
+def pilot_snr(reception: Reception, among: Bool | slice = slice(None)) -> Float:
     """Each device's pilots over all that disturbs them, summed over the reception. Zero if absent.
 
     A device is absent when its comb is no stronger than chance, or when the comb holds power that
     does not match the pilot, as the burst of a mistimed device does.
+
+    Args:
+        among: The pilot groups to judge by.
     """
-    groups, ports, _ = reception.powers.shape
+    explained, total = _explained(reception)[among], reception.powers[among]
+    groups, ports, _ = total.shape
     teeth, looks = reception.frame.device_combs.teeth, 2 * groups * ports
-    explained, total = _explained(reception).mean(axis=(0, 1)), reception.powers.mean(axis=(0, 1))
+    explained, total = explained.mean(axis=(0, 1)), total.mean(axis=(0, 1))
     by_chance = np.maximum(total - explained, 1e-7 * total.max() + 1e-30) / (teeth - 1)
     signal = explained - by_chance
     noise = 2 * teeth * reception.error_var * (1 + 4 / np.sqrt(SILENCE * ports))

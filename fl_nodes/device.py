@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from fl_nodes.learning.learner import Learner
 
 _REOPEN_S = 3.0
+_HANG_UPS_TO_TELL = 3
+_KEYS = "does not accept this device's keys. Both sides need --keys, made by one `airsum keys`."
 
 
 class _TestVectors:
@@ -62,7 +64,7 @@ class DeviceProcess:
         self._welcome: protocol.Welcome | None = None
         self._learners: dict[int, Learner | _TestVectors] = {}
         self._spreaders: dict[int, Spreader] = {}
-        self._has_joined = False
+        self._connected, self._has_joined, self._hang_ups = False, False, 0
 
     def serve(self, server: Endpoint, say: Callable[[str], None]) -> None:
         """Work for the server until it says that the experiment is complete.
@@ -104,14 +106,16 @@ class DeviceProcess:
         try:
             match received:
                 case "connected":
+                    self._connected, self._hang_ups = True, 0
                     caller.send(self._hello)
                 case "disconnected":
                     self._lose_server(say)
                 case "rejected":
-                    raise _Refusal(
-                        "refused by the server: it does not accept this device's keys. Both sides "
-                        "need --keys, made by one `airsum keys`."
-                    )
+                    raise _Refusal(f"refused by the server: it {_KEYS}")
+                case "hung-up":  # a tunnel does the same while its far end is down, so keep trying
+                    self._hang_ups += 1
+                    if self._hang_ups == _HANG_UPS_TO_TELL:
+                        say(f"the server keeps hanging up. Most likely it {_KEYS}")
                 case (protocol.Refused(reason), _):
                     raise _Refusal(f"refused by the server: {reason}")
                 case (protocol.Stop(), _):
@@ -139,7 +143,8 @@ class DeviceProcess:
             self._close_radio()  # its air has gone with the server
         elif self._sender:
             self._sender.transmitter.mute()
-        if self._has_joined:
+        connected, self._connected = self._connected, False
+        if connected and self._has_joined:
             say("lost the server; silent, and waiting for it")
 
     def _open_radio(self) -> None:

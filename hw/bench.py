@@ -110,7 +110,7 @@ class Site:
 
                 uhd = stand_in_for_receiver(plan, self.emulator)
             else:
-                uhd = load_uhd()
+                uhd = load_uhd(plan.name)
             receiver = UsrpReceiver(plan, self.clock, uhd)
         else:
             receiver = _call_plugin(plan.name, plan.driver, plan, "rx", self.clock)
@@ -235,7 +235,7 @@ def open_transmitter(plan: RadioPlan, air: Endpoint | None) -> Transmitter:
             assert air
             uhd = stand_in_for_transmitter(plan, air)
         else:
-            uhd = load_uhd()
+            uhd = load_uhd(plan.name)
         transmitter = UsrpTransmitter(plan, uhd)
     else:
         transmitter = _call_plugin(plan.name, plan.driver, plan, "tx", HostClock())

@@ -24,8 +24,10 @@ from dsp.limits import MAX_HEADER_BYTES, MAX_MESSAGE_BYTES
 VERSION = 1
 Message = TypeVar("Message")
 Arrays = Sequence[NDArray[Any]]
-Change = Literal["connected", "disconnected", "rejected"]
+Change = Literal["connected", "disconnected", "rejected", "hung-up"]
+"""``hung-up`` is during the handshake, which is all that a server with another key can do."""
 _REJECTED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_HUNG_UP = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 _Shape = Annotated[
     tuple[Annotated[int, msgspec.Meta(ge=0, le=MAX_MESSAGE_BYTES)], ...], msgspec.Meta(max_length=2)
 ]
@@ -125,6 +127,7 @@ def _socket(context: zmq.Context[Any], kind: int) -> zmq.Socket[bytes]:
     socket.maxmsgsize = MAX_MESSAGE_BYTES
     # ZeroMQ's own thread answers these, so they tell a dead peer from a busy one.
     socket.heartbeat_ivl, socket.heartbeat_timeout = 1000, 6000
+    socket.connect_timeout = 3000  # TCP alone would wait ever longer during a partition
     return socket
 
 
@@ -203,7 +206,7 @@ class Caller(Generic[Message]):
             self._socket.plain_username = b"airsum"
             self._socket.plain_password = credentials.token.encode()
         self._monitor = self._socket.get_monitor_socket(
-            zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | _REJECTED
+            zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | _REJECTED | _HUNG_UP
         )
         self._poller = zmq.Poller()
         self._poller.register(self._monitor, zmq.POLLIN)
@@ -224,6 +227,8 @@ class Caller(Generic[Message]):
         event = recv_monitor_message(self._monitor)["event"]
         if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
             return "connected"
+        if event == _HUNG_UP:
+            return "hung-up"
         return "rejected" if event & _REJECTED else "disconnected"
 
     def close(self, linger_s: float = 0) -> None:

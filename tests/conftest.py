@@ -10,6 +10,9 @@ from hw.settings import ArraySettings, RadioSettings
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--long", action="store_true", help="run the endurance tests at full size, for minutes"
+    )
+    parser.addoption(
         "--bench",
         type=Path,
         metavar="FILE",

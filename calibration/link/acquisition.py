@@ -70,9 +70,10 @@ def acquire(link: Link, devices: Sequence[int], synchronize: bool = True) -> lis
     missing = [device for device in devices if device not in heard]
     link.forget(missing)
     if not heard:
-        raise LinkError(
-            f"the link is lost: {reason}. Check the cables or antennas, the gains and the SNR."
-        )
+        fix = "Check the cables or antennas, the gains and the SNR."
+        if not (synchronize or link.exact):
+            fix = "These radios need uplink.sync = true."
+        raise LinkError(f"the link is lost: {reason}. {fix}")
     if missing:
         link.tally.note("left-out", f"{link.name(missing)} could not be heard, and is left out")
     return heard
@@ -105,7 +106,9 @@ def _probe(link: Link, devices: list[int]) -> None:
         burst = link.exchange(link.frame(max(4, _PROBE_SYMBOLS // symbols)), devices)
         errors = measure(link, burst, devices)
         correct(link, burst, errors, smoothly=False)
-        link.forget(device for device in devices if device not in errors.heard)
+        if unheard := [device for device in devices if device not in errors.heard]:
+            link.tally.note("unheard", f"{link.name(unheard)} was silent or out of time")
+            link.forget(unheard)
         unsettled = errors.beyond(0.1, math.inf if link.locked else 10.0)
         if link.exact or probe == _PROBES - 1:
             link.forget(errors.beyond(0.5, math.inf))

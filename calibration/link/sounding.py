@@ -58,8 +58,10 @@ def look_through(link: Link, beams: Int, devices: Sequence[int]) -> Seen:
     assert link.bench.bank
     beams = np.concatenate([beams, beams[:1]])
     heard: set[int] = set()
-    look = _sweep if link.bench.bank.info.fast else _step
-    seen = look(link, beams, devices, heard)
+    seen = _sweep(link, beams, devices, heard) if link.bench.bank.info.fast else None
+    # A tone can be cancelled only while the beam holds still.
+    if seen is None or any(event.kind == "tone" for event in link.tally.events):
+        seen = _step(link, beams, devices, heard)
     if missing := [device for device in devices if device not in heard]:
         raise BadBurst("unheard", f"{link.name(missing)} was not heard while sounding", missing)
     first, again = seen.channels[0][:, devices], seen.channels[-1][:, devices]
@@ -98,10 +100,11 @@ def _sweep_once(link: Link, beams: Int, devices: Sequence[int], heard: set[int])
     frame = link.frame(-(-(2 * link.slack + len(beams) * dwell) // group))
     reception = link.exchange(frame, devices, before_capture=plan_steps).reception
     bank.set(beams[-1])
-    heard.update(np.flatnonzero(pilot_snr(reception)).tolist())
     begins = reception.starts + SYMBOL * frame.group_starts[:, None]
     into = begins - steps[:, None, None]
     inside = (into >= settle) & (into + group + REACH <= dwell)
+    # A step in the middle of a symbol spills the strong devices over the weak ones' combs.
+    heard.update(np.flatnonzero(pilot_snr(reception, inside.any(axis=0).all(axis=1))).tolist())
     shares = inside / inside.sum(axis=1, keepdims=True)
     channels = np.einsum("bgn,gnk->bnk", shares, reception.channels)
     return Seen(channels, reception.noise_var, reception.error_var)

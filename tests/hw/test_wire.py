@@ -97,7 +97,7 @@ def test_messages_and_arrays_go_both_ways(connect, ours, theirs):
 )
 def test_nothing_arrives_without_the_credentials(connect, ours, theirs):
     _, _, change, received = connect(ours, theirs)
-    assert change in ("rejected", "disconnected") and received is None
+    assert change in ("rejected", "disconnected", "hung-up") and received is None
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "192.0.2.1", "127.0.0.1.example", "*"])

@@ -1,0 +1,112 @@
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import sigmf
+
+import airsum
+from hw.emulator.channel import ChannelModel
+
+RECORD = {"rounds": 5, "record": True, "array.antennas": 16}
+
+
+def record(folder, overrides):
+    estimates = {}
+    experiment = airsum.load_experiment(None, RECORD | overrides)
+    airsum.run(
+        experiment,
+        folder,
+        on_round=lambda p: estimates.update({p.round: p.estimates}),
+        report=False,
+    )
+    return SimpleNamespace(folder=folder, estimates=estimates, run=airsum.load_run(folder))
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    fault = {"kind": "silent", "round": 3}
+    overrides = {"radio.profile": "free-running", "radio.fault": [fault]}
+    return record(tmp_path_factory.mktemp("recorded"), overrides)
+
+
+def test_the_cost_is_stated_first_and_the_recordings_are_valid_sigmf(recorded):
+    stated = recorded.run.events[0]
+    assert (stated.round, stated.kind) == (0, "recording")
+    stated_mb = float(stated.message.partition(" MB in all")[0].split()[-1])
+    files = list((recorded.folder / "recordings").iterdir())
+    assert sum(path.stat().st_size for path in files) / 1e6 == pytest.approx(stated_mb, rel=0.2)
+    assert len(files) == 15
+    recording = sigmf.sigmffile.fromfile(recorded.folder / "recordings/round-000002.sigmf-meta")
+    recording.validate()
+    (note,), power = recording.get_annotations(), np.abs(recording.read_samples()) ** 2
+    start, count = note["core:sample_start"], note["core:sample_count"]
+    assert power.shape[1] == 16
+    assert power[start : start + count, 0].mean() > 20 * power[: start - 20, 0].mean()
+
+
+def test_unchanged_it_gives_the_runs_own_estimates(recorded):
+    replayed = {}
+    result = airsum.replay(recorded.folder, on_round=replayed.__setitem__)
+    np.testing.assert_equal(replayed, recorded.estimates)
+    assert result.nmse_db == pytest.approx(recorded.run.pooled_nmse_db)
+
+
+def test_other_settings_gain_or_lose_what_theory_says(recorded, shell):
+    def change_db(*overrides):
+        return airsum.replay(recorded.folder, overrides).nmse_db - recorded.run.pooled_nmse_db
+
+    done = shell.run("replay", recorded.folder, "--set", "array.bits=1", "--json")
+    assert 2 < json.loads(done.stdout)["nmse_db"] - recorded.run.pooled_nmse_db < 6
+    assert 3 < change_db("array.antennas=4") < 10
+    assert change_db("uplink.combiner=zero-forcing") < -10
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("channel.snr_db=3", "can change only"),
+        ("array.antennas=32", "only 16 were recorded"),
+        ("uplink.combiner=error-free", "no weights"),
+    ],
+)
+def test_what_a_recording_cannot_answer_is_refused(recorded, override, message):
+    with pytest.raises(airsum.InputError, match=message):
+        airsum.replay(recorded.folder, [override])
+
+
+def test_damaged_samples_are_refused(recorded, tmp_path):
+    folder = shutil.copytree(recorded.folder, tmp_path / "run")
+    with (folder / "recordings/round-000001.sigmf-data").open("r+b") as file:
+        file.write(b"junk")
+    with pytest.raises(airsum.InputError, match="round-000001"):
+        airsum.replay(folder)
+
+
+def test_analog_mode_replays_and_exports_the_channels_that_the_emulator_drew(tmp_path):
+    recorded = record(tmp_path / "run", {"array.mode": "analog", "rounds": 2})
+    result = airsum.replay(recorded.folder)
+    assert result.difference_db is None
+    with pytest.raises(airsum.InputError, match="capture"):
+        airsum.replay(recorded.folder, ["array.bits=1"])
+    true = ChannelModel(recorded.run.experiment.channel, 16, 8, 1e6, 0).draw(2).paths[0, 0].T
+    rows = result.channels[8:]
+    norms = np.linalg.norm(rows, axis=1) * np.linalg.norm(true, axis=1)
+    assert (np.abs(np.sum(rows * true.conj(), axis=1)) / norms).min() > 0.99
+    result.save_channels(tmp_path / "h.npy")
+    assert airsum.study(antennas=16, draws=20, channel_file=tmp_path / "h.npy")[0].nmse_db < 5
+
+
+def test_it_stops_before_the_disk_fills_and_resumes(tmp_path, monkeypatch):
+    def fill_up(progress):
+        if progress.round == 2:
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=50_000_000))
+
+    experiment = airsum.load_experiment(None, RECORD)
+    with pytest.raises(airsum.AirsumError, match="stopped after round 2"):
+        airsum.run(experiment, tmp_path, on_round=fill_up, report=False)
+    monkeypatch.undo()
+    airsum.run(experiment, tmp_path, resume=True, report=False)
+    result = airsum.replay(tmp_path)
+    assert (result.rounds.tolist(), result.difference_db) == ([1, 2, 3, 4, 5], None)

@@ -1,0 +1,104 @@
+"""Detection and estimation, on captures built here with planted errors."""
+
+import numpy as np
+import pytest
+import sigmf
+
+from dsp import ranging
+from dsp.cleaning import SILENCE, clean
+from dsp.frame import Frame
+from dsp.ofdm import NOISE_PER_SAMPLE, USED
+from dsp.presence import pilot_snr
+from dsp.reception import FrameNotFound, ReceiverClocks, Reception
+from dsp.sync import device_delays
+
+ONE_RADIO = ReceiverClocks(np.zeros(1), 915.0, exact=False)
+
+
+def gaussian(rng, *shape):
+    return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) / np.sqrt(2)
+
+
+def placed(wave, start, length):
+    """Delayed by any number of samples, through the Fourier transform."""
+    turn = np.exp(-2j * np.pi * np.fft.fftfreq(length) * start)
+    return np.fft.ifft(np.fft.fft(wave, length) * turn)
+
+
+def capture(rng, channel, signals, snr_db):
+    noise = gaussian(rng, len(channel), len(signals[0])) * np.sqrt(NOISE_PER_SAMPLE)
+    return (channel @ np.array(signals) + noise * 10 ** (-snr_db / 20)).astype(np.complex64)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ranging_finds_time_and_frequency_when_neither_is_known(seed):
+    rng, time = np.random.default_rng(seed), np.arange(30_000)
+    starts = np.array([1000, 9000, 17_000]) + rng.uniform(0, 4000, 3)
+    offsets = rng.uniform(-0.046, 0.046, 3)  # ±50 ppm of 915 MHz, at 1 MS/s
+    signals = [
+        placed(ranging.sequence(device), start, len(time)) * np.exp(2j * np.pi * offset * time)
+        for device, start, offset in zip((5, 0, 2), starts, offsets, strict=True)
+    ]
+    found = ranging.find_arrivals(capture(rng, gaussian(rng, 2, 3), signals, 5), [0, 1, 2, 5])
+    assert found.keys() == {5, 0, 2}
+    assert [found[device].start for device in (5, 0, 2)] == pytest.approx(starts, abs=0.2)
+    assert [found[device].offset for device in (5, 0, 2)] == pytest.approx(offsets, abs=1.5e-4)
+
+
+def test_pilots_give_channels_delays_noise_and_who_is_there():
+    rng, frame = np.random.default_rng(0), Frame(3, devices=4, groups=6, tasks=2)
+    channel, delays = gaussian(rng, 16, 3), np.array([-0.2, 0.05, 0.15])
+    signals = [
+        placed(frame.waveform(device, device // 2), 700 + delay, frame.samples + 1500)
+        for device, delay in enumerate(delays)
+    ]
+    reception = Reception(frame, [capture(rng, channel, signals, 20)], ONE_RADIO)
+    assert reception.starts == pytest.approx(700, abs=0.25)
+    assert reception.noise_var == pytest.approx(0.01, rel=0.1)
+    assert (pilot_snr(reception) > 0).tolist() == [True, True, True, False]
+    measured = device_delays(reception.halves[:, :, :3], frame.device_combs.half_distance)
+    assert measured == pytest.approx(delays, abs=0.01)
+    assert reception.channels.mean(axis=0)[:, :3] == pytest.approx(channel, abs=0.25)
+
+
+def test_with_exact_timing_the_estimates_are_as_good_as_the_noise_allows():
+    rng, frame = np.random.default_rng(1), Frame(9, devices=4, groups=3, tasks=2, payload=10)
+    channel, payload = gaussian(rng, 8, 4), rng.standard_normal((4, 10, USED))
+    waves = [frame.waveform(d, d // 2, 1, payload[d], 0.5) for d in range(4)]
+    samples = capture(rng, channel, np.pad(waves, ((0, 0), (400, 50))), 30)
+    reception = Reception(frame, [samples], ReceiverClocks(np.zeros(1), 915.0, exact=True))
+    error = np.mean(np.abs(reception.channels - channel) ** 2)
+    assert error == pytest.approx(1e-3 / USED, rel=0.3)
+    assert np.abs(reception.sums - channel.reshape(8, 2, 2).sum(axis=2)).max() < 0.02
+    separated = reception.combine(np.stack([np.linalg.pinv(channel)] * 2))
+    assert np.mean(np.abs(separated - 0.5 * payload) ** 2) < 1e-3
+
+
+@pytest.mark.parametrize("channels", [1, 2, 64])
+def test_neither_noise_nor_another_frame_passes_for_the_frame(channels):
+    rng, frame = np.random.default_rng(channels), Frame(2, devices=1, groups=2)
+    other = np.pad(Frame(1, devices=1, groups=2).waveform(0, 0), 3000)
+    for signal in other, 0 * other:
+        samples = capture(rng, gaussian(rng, channels, 1), [signal], 20)
+        try:
+            heard = pilot_snr(Reception(frame, [samples], ONE_RADIO)).any()
+        except FrameNotFound:
+            heard = False
+        assert not heard
+
+
+def test_dc_and_a_tone_are_taken_out():
+    rng, time = np.random.default_rng(2), np.arange(20_000)
+    wanted = 0.01 * gaussian(rng, 2, len(time))
+    wanted[:, SILENCE:] *= 10
+    samples = (wanted + 0.05 + np.exp(2j * np.pi * 0.1234 * time)).astype(np.complex64)
+    assert clean(samples).tones == pytest.approx([0.1234], abs=2e-5)
+    assert np.mean(np.abs(samples - wanted) ** 2) < 0.01 * np.mean(np.abs(wanted) ** 2)
+
+
+def test_a_real_foreign_signal_is_not_taken_for_ours(test_data):
+    samples = sigmf.sigmffile.fromfile(next(test_data.glob("sigmf/*-meta"))).read_samples()[None]
+    assert ranging.find_arrivals(samples, list(range(8))) == {}
+    for number in range(5):
+        with pytest.raises(FrameNotFound):
+            Reception(Frame(number, devices=8, groups=2), [samples.copy()], ONE_RADIO)
