@@ -1,5 +1,7 @@
 """The loopback ports of the virtual devices, and a thread for each connection to them."""
 
+import errno
+import os
 import selectors
 import socket
 import time
@@ -31,8 +33,9 @@ class Port:
         try:
             self.listener = socket.create_server((_HOST, number))
         except (OSError, OverflowError) as error:
+            reason = os.strerror(getattr(error, "errno", None) or errno.ERANGE)
             raise InputError(
-                f"a virtual radio cannot listen on port {number} ({error}). Choose another port, "
+                f"a virtual radio cannot listen on port {number} ({reason}). Choose another port, "
                 "or use fewer radios."
             ) from error
         self.listener.setblocking(False)
