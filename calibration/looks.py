@@ -14,6 +14,7 @@ from hw.bench import World
 
 Result = TypeVar("Result")
 _TRIES = 8
+_CUT, _MOST_CUTS = 0.4, 3
 _CAPTURE_SAMPLES = 1 << 23
 _LEAST_GROUPS = 16
 _FIRST_ROUND = {"calibration": 2 * 10**9, "levels": 3 * 10**9}
@@ -27,20 +28,27 @@ def fresh_rounds(world: World, purpose: Literal["calibration", "levels"]) -> Ite
 
 
 def attempt(link: Link, devices: Sequence[int], work: Callable[[], Result]) -> Result:
-    """Do ``work``, which may raise ``BadBurst``. ``LinkError`` says why it could not be done."""
+    """Do ``work``, which may raise ``BadBurst``. ``LinkError`` says why it could not be done.
+
+    While some devices go unheard it lowers the others' ``link.levels``, in case they drown them.
+    """
+    cuts = 0
     for _ in range(_TRIES):
         heard = acquire(link, devices) if devices else []
-        if missing := [device for device in devices if device not in heard]:
-            raise LinkError(
-                f"{link.name(missing)} is too weak to be heard, or silent. Check its cable or "
-                "antenna, and its gain_db."
-            )
+        missing = [device for device in devices if device not in heard]
+        reason = f"{link.name(missing)} is silent or too weak. Check its antenna and its gain_db"
         try:
-            return work()
+            if not missing:
+                return work()
         except BadBurst as bad:
-            reason = str(bad)
+            reason, missing = str(bad), bad.devices if bad.kind == "unheard" else []
             link.tally.note(bad.kind, reason)
             doubt(link, devices)
+        if missing and len(missing) < len(devices):
+            if cuts == _MOST_CUTS:
+                raise LinkError(f"{reason}.")
+            link.levels[[device for device in devices if device not in missing]] *= _CUT
+            cuts += 1
     raise LinkError(f"no good burst in {_TRIES} tries: {reason}.")
 
 

@@ -18,6 +18,7 @@ from dsp.arrays import Complex
 from dsp.detect import find_preamble
 from dsp.errors import InputError
 from dsp.noise import stream
+from dsp.ofdm import RMS
 from hw.bench import Bench, check_serials, open_bench, open_transmitter
 from hw.interfaces import Reference
 from hw.layout import Layout
@@ -101,6 +102,9 @@ class Rig:
             *shape, codes = bank.info.states.shape
             bank.set(self.rng.integers(codes, size=shape))
 
+    def sender_of(self, device: int) -> Sender:
+        return self._players.sender_of(device)
+
     def headroom(self, device: int) -> float:
         """The share of the power limit at which this device stays out of compression."""
         return self.link.trims[device][1].gain if device in self.link.trims else 1.0
@@ -143,8 +147,9 @@ class Rig:
         Call it inside ``attempt``, since it raises ``BadBurst``.
         """
         link, marker = self.link, self.link.frame(1).preamble()
+        level = min(self.headroom(device), float(np.abs(waveform).max()) / RMS)
         head = np.zeros((len(waveform), len(marker)), np.complex64)
-        head[self._players.sender_of(device).devices.index(device)] = marker * self.headroom(device)
+        head[self.sender_of(device).devices.index(device)] = marker * level
         slack, length = link.slack, len(marker) + waveform.shape[1]
         start_s = link.next_start_s(slack, length)
         self._players.waveform = np.hstack([head, waveform]).astype(np.complex64)

@@ -117,7 +117,7 @@ def _devices(calibration: Calibration) -> list[dict[str, object]]:
             row["DC, dBFS"] = round(float(amplitude_db(dc.value)), 1)
         if lasting.levels:
             row["power, dB"] = _text(lasting.levels.power_db[device], 2)
-            row["level, dB"] = round(lasting.levels.level_db[device], 1)
+            row["level, dB"] = round(lasting.levels.level_db[device], 1) + 0.0
         rows.append(row)
     return rows
 

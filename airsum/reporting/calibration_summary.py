@@ -31,7 +31,7 @@ def summary(calibration: Calibration) -> dict[str, Any]:
         mixers = front_ends.transmit + front_ends.receive
         figures["front-ends"] = {
             "worst_image_db": float(amplitude_db(max(abs(m.image.value) for m in mixers))),
-            "image_left_db": float(amplitude_db(max(m.image.std for m in mixers))),
+            "image_std_db": float(amplitude_db(max(m.image.std for m in mixers))),
             "worst_dc_dbfs": float(amplitude_db(max(abs(m.dc.value) for m in mixers))),
             "noise_dbfs": float(np.median([noise.value for noise in front_ends.noise_dbfs])),
         }
@@ -90,7 +90,7 @@ def _stability(pilot_spacing_s: float, analog_works: bool) -> str:
 _SENTENCES: dict[str, Any] = {
     "compression": _compression,
     "front-ends": (
-        "IQ image up to {worst_image_db:.0f} dB before, {image_left_db:.0f} dB after; "
+        "IQ image up to {worst_image_db:.0f} dB, uncertain by {image_std_db:.0f} dB; "
         "DC up to {worst_dc_dbfs:.0f} dBFS; noise {noise_dbfs:.1f} dBFS"
     ).format,
     "bank": _bank,

@@ -78,7 +78,8 @@ def _measure(rig: Rig, reference: Reference) -> tuple[Chains, list[Estimate] | N
     radio_of = np.repeat(rig.identity.radio_of, layout.array.antennas // layout.ports)
 
     def work() -> tuple[_Response, list[Estimate]]:
-        rig.link.restore_gains()
+        link.restore_gains()
+        link.levels[reference.device] = 1
         try:
             behind_bank = _elements(rig, reference.device) if layout.analog else None
             at_ports, delays = _ports(rig, reference.device)
@@ -125,7 +126,7 @@ def _ports(rig: Rig, device: int) -> tuple[_Response, list[Estimate]]:
         reception = Reception(frame, rows, clocks)
     except FrameNotFound as missing:
         raise LinkError(
-            f"it does not reach {_inputs(rig, missing.radios)}. Check the cables."
+            f"it does not reach {_inputs(rig, missing.radios)}. Check the cables and gains."
         ) from None
     halves = reception.halves[:, :, device].astype(complex)
     _check_strength(rig, np.abs(halves).mean(axis=(0, 2)), reception.noise_var)

@@ -21,7 +21,7 @@ from calibration.routines.bank_fit import (
     fit_views,
     misfit,
 )
-from dsp.arrays import Complex, Int
+from dsp.arrays import Complex, Float, Int
 from dsp.errors import InputError, LinkError
 from hw.files.guard import reading
 from hw.files.touchstone import read_shifter_states
@@ -84,7 +84,7 @@ def measure_bank(rig: Rig) -> BankTable:
                 f"{info.name}: no table of states explains {misfits[-1]:.0%} of what chain {chain} "
                 "saw. The room or the phases did not hold still, or the bank settles too slowly."
             )
-        table += map(_element, fit.states, fit.status, fit.std.tolist())
+        table += map(_element, fit.states, fit.status, fit.std)
     return BankTable("measured", table, math.degrees(math.sqrt(max(misfits))))
 
 
@@ -116,17 +116,11 @@ def _numbers(folder: Path) -> tuple[list[int], str]:
     return [int(digits) for digits in re.findall(r"\d+", folder.name)], folder.name
 
 
-def _element(states: Complex, status: Status, std: float | None = None) -> Element:
+def _element(states: Complex, status: Status, std: Float | None = None) -> Element:
     rms = math.sqrt(np.mean(np.abs(states) ** 2)) or 1.0
-    phase_deg = np.degrees(np.angle(states * states[0].conj())).round(4)
-    gain_db = amplitude_db(states / rms).round(5)
+    gain_db = amplitude_db(states / rms).round(5).tolist()
+    phase_deg = np.degrees(np.angle(states * states[0].conj())).round(4).tolist()
     if std is None or status != "ok":
-        return Element(status, gain_db.tolist(), phase_deg.tolist(), None, None)
-    each_way = std / rms / math.sqrt(2)
-    return Element(
-        status,
-        gain_db.tolist(),
-        phase_deg.tolist(),
-        DB_PER_NEPER * each_way,
-        math.degrees(each_way),
-    )
+        return Element(status, gain_db, phase_deg, None, None)
+    nepers, radians = (std / rms).tolist()
+    return Element(status, gain_db, phase_deg, DB_PER_NEPER * nepers, math.degrees(radians))

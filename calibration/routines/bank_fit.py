@@ -11,6 +11,7 @@ Split each state into its element's mean over the codes and its *swing* around t
 """
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -19,10 +20,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 from calibration.contents import Status
 from dsp.arrays import Bool, Complex, Float, Int
 
-_MOST_PASSES = 40
+_MOST_PASSES, _RESTARTS = 40, 4
 _PHASE_NOISE = 1e-3
 """Noise that grows with the signal, as a share of its power. It only weighs the views."""
-_NOISE_DRAWS = 6
+_NOISE_DRAWS = 8
 _FAINT = 0.003
 _COMMON_MEAN_VAR = 0.25
 
@@ -59,7 +60,7 @@ class Views:
 class Fit:
     """Attributes:
     states: ``(elements, codes)``, each element up to a factor of its own.
-    std: The rms length of the error in a state, for each element.
+    std: Of a state, in the direction of its gain and of its phase, ``(elements, 2)``.
     """
 
     states: Complex
@@ -116,25 +117,16 @@ def fit_states(looks: Looks, nominal: Complex, rng: np.random.Generator) -> Fit:
     power = np.mean(np.abs(looks.seen) ** 2, axis=1, keepdims=True)
     scale = 1 / np.sqrt(looks.error_var + _PHASE_NOISE * power + 1e-30)
     looks = Looks(looks.codes, looks.seen * scale, 1.0)
-    swings, before = _unit(centred(nominal.astype(complex))), np.inf
-    for _ in range(_MOST_PASSES):
-        views = fit_views(looks, swings)
-        left = float(np.sum(np.abs(views.residuals) ** 2))
-        if left > 0.999 * before:
-            break
-        swings, before = (
-            _unit(swings + _step(looks.codes, views.channels, views.residuals, codes)),
-            left,
-        )
+    swings = _best_swings(looks, nominal.astype(complex), rng)
     works = responding(fit_views(looks, swings), codes)
-    states, std = np.zeros((elements, codes), complex), np.ones(elements)
+    states, std = np.zeros((elements, codes), complex), np.ones((elements, 2))
     if not works.any():
         return Fit(states, std, ["dead or stuck"] * elements)
     looks, swings = Looks(looks.codes[..., works], looks.seen, 1.0), _aligned(swings[works])
     views = fit_views(looks, swings)
-    swing_var = _swing_var(looks, views, codes, rng)
+    swing_var = _swing_var(looks, views, swings, rng)
     means, mean_var, stray = _means(views, swings)
-    states[works], std[works] = swings + means[:, None], np.sqrt(swing_var + mean_var)
+    states[works], std[works] = swings + means[:, None], np.sqrt(swing_var + mean_var[:, None] / 2)
     broken: Status = "dead or stuck"
     if stray is not None and stray < 0.2:
         broken = "dead"
@@ -142,6 +134,32 @@ def fit_states(looks: Looks, nominal: Complex, rng: np.random.Generator) -> Fit:
         broken = "stuck"
     states[~works] = broken != "dead"
     return Fit(states, std, ["ok" if sound else broken for sound in works])
+
+
+def _best_swings(looks: Looks, nominal: Complex, rng: np.random.Generator) -> Complex:
+    """Other starts follow if the first ends badly, as it may when the phases turn the other way."""
+    shuffled = (rng.permuted(nominal, axis=1) for _ in range(_RESTARTS))
+    best, least = nominal, np.inf
+    for start in chain([nominal, nominal.conj()], shuffled):
+        swings, left = _descend(looks, _unit(centred(start)))
+        if left < least:
+            best, least = swings, left
+        if least < 2 * looks.error_var:
+            break
+    return best
+
+
+def _descend(looks: Looks, swings: Complex) -> tuple[Complex, float]:
+    """The swings that no further pass improves, and the mean power of their residuals."""
+    before = np.inf
+    for _ in range(_MOST_PASSES):
+        views = fit_views(looks, swings)
+        left = float(np.mean(np.abs(views.residuals) ** 2))
+        if left > 0.999 * before:
+            break
+        step = _step(looks.codes, views.channels, views.residuals, swings.shape[1])
+        swings, before = _unit(swings + step), left
+    return swings, left
 
 
 def _unit(swings: Complex) -> Complex:
@@ -178,18 +196,21 @@ def _step(beam_codes: Int, channels: Complex, residuals: Complex, codes: int) ->
     return centred(change.reshape(elements, codes))
 
 
-def _swing_var(looks: Looks, views: Views, codes: int, rng: np.random.Generator) -> Float:
-    """By the wild bootstrap, which keeps the phase noise that the devices share in a beam."""
+def _swing_var(looks: Looks, views: Views, swings: Complex, rng: np.random.Generator) -> Float:
+    """Along each swing and across it, ``(elements, 2)``.
+
+    The wild bootstrap keeps what phase noise is like: common to a beam, and across the signal.
+    """
+    codes, along = swings.shape[1], np.exp(-1j * np.angle(swings))
     count, beams, elements = looks.codes.shape
-    devices = looks.seen.shape[2]
-    spare = count * devices * (beams - elements - 1)
-    # Noise that the devices share is fitted away sooner than their number suggests.
-    shrunk = (1 - (elements + 1) / beams) * max(1 - elements * max(codes - 2, 0) / spare, 0.1)
-    variance = np.zeros(elements)
+    spare = count * min(looks.seen.shape[2], elements) * (beams - elements - 1)
+    # The fit has taken a part of the noise out of the residuals, and its channels err too.
+    shrunk = (1 - (elements + 1) / beams) ** 2 * max(1 - elements * max(codes - 2, 0) / spare, 0.1)
+    variance = np.zeros((elements, 2))
     for _ in range(_NOISE_DRAWS):
-        turns = np.exp(2j * np.pi * rng.random((count, beams, 1)))
-        error = _step(looks.codes, views.channels, views.residuals * turns, codes)
-        variance += np.mean(np.abs(error) ** 2, axis=1)
+        signs = rng.choice([-1, 1], (count, beams, 1))
+        error = along * _step(looks.codes, views.channels, views.residuals * signs, codes)
+        variance += np.mean(np.dstack([error.real, error.imag]) ** 2, axis=1)
     return np.asarray(variance / _NOISE_DRAWS / shrunk)
 
 

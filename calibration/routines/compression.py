@@ -17,14 +17,17 @@ from dsp.ofdm import RMS
 _STEPS_DBFS = np.arange(-36.25, 0, 1.5)
 _WINDOW, _GUARD = 64, 16
 _TONE = 11 / _WINDOW
+_EMPTY = 19 / _WINDOW
+"""A frequency at which there is only noise."""
 _REPEATS = 10
+_MOST_STD_DB = 2.0
 _LINEAR_RAIL = 0.5
 """A receiver is trusted to be linear up to here."""
 _LINEAR_BELOW_DB = 13.0
 """An amplifier is trusted to be linear this far below its compression point."""
 _PEAKS_DB = 10.0
 """Of the waveform over its rms. All but one sample in 20,000 stay below."""
-_CURVE_STD_DB = 0.01
+_CURVE_STD_DB = 0.02
 """What reading the point between two steps leaves."""
 
 
@@ -38,44 +41,47 @@ def measure_compression(rig: Rig) -> list[Compression]:
 
 
 def _gains(rig: Rig, device: int) -> Float:
-    """Received over sent amplitude, ``(repeats, steps)``, on any scale."""
+    """Received over sent power, ``(repeats, steps)``, on any scale."""
     step, amplitudes = _WINDOW + 2 * _GUARD, 10 ** (_STEPS_DBFS / 20)
-    envelope = np.tile(np.repeat(amplitudes, step), _REPEATS)
-    channels = next(sender.devices for sender in rig.senders if device in sender.devices)
-    waveform = np.zeros((len(channels), len(envelope)), np.complex64)
-    turns = _TONE * np.arange(len(envelope)) + np.repeat(
-        rig.rng.random(len(envelope) // step), step
-    )
-    waveform[channels.index(device)] = envelope * np.exp(2j * np.pi * turns)
+    # Up and down in turn, so that a channel which fades meanwhile does not pass for compression.
+    levels = np.tile(np.r_[amplitudes, amplitudes[::-1]], _REPEATS // 2)
+    turns = _TONE * np.arange(step) + rig.rng.random((len(levels), 1))
+    channels = rig.sender_of(device).devices
+    waveform = np.zeros((len(channels), turns.size), np.complex64)
+    waveform[channels.index(device)] = (levels[:, None] * np.exp(2j * np.pi * turns)).ravel()
     rig.steer_anywhere()
-    tones = []
+    lines = []
     for heard in rig.play(device, waveform):
-        window = np.zeros(step, np.complex64)
-        window[_GUARD:-_GUARD] = np.exp(-2j * np.pi * (_TONE + heard.offset) * np.arange(_WINDOW))
-        steps = heard.samples.reshape(len(heard.samples), _REPEATS, len(amplitudes), step)
-        tones.append(steps @ window - steps.mean(axis=(1, 2, 3))[:, None, None] * window.sum())
-    received = np.concatenate(tones) / _WINDOW
-    if (peak := float(np.abs(received).max())) > _LINEAR_RAIL:
+        frequencies = heard.offset + np.array([_TONE, _EMPTY])
+        window = np.zeros((step, 2), np.complex64)
+        window[_GUARD:-_GUARD] = np.exp(-2j * np.pi * np.outer(np.arange(_WINDOW), frequencies))
+        steps = heard.samples.reshape(len(heard.samples), len(levels), step)
+        dc = steps.mean(axis=(1, 2), keepdims=True)
+        lines.append(np.abs(steps @ window - dc * window.sum(axis=0)) / _WINDOW)
+    received, empty = np.concatenate(lines).transpose(2, 0, 1)
+    if (peak := float(received.max())) > _LINEAR_RAIL:
         rig.link.back_off(math.ceil(20 * math.log10(peak / _LINEAR_RAIL)) + 3)
         raise BadBurst("clipping", "the receivers were too near their own limit")
     # Each radio's phase is its own, so only powers add over the ports. Noise adds to them too.
-    noise = np.var(np.abs(received[:, :, :4]), axis=1, ddof=1).mean(axis=1).sum() * 2
-    power = np.sum(np.abs(received) ** 2, axis=0) - noise
-    return np.asarray(power / amplitudes**2)
+    gains = (np.sum(received**2, axis=0) - np.sum(empty**2, axis=0).mean()) / levels**2
+    gains = gains.reshape(_REPEATS, -1)
+    gains[1::2] = gains[1::2, ::-1]
+    return np.asarray(gains, float)
 
 
 def _read(rig: Rig, device: int, gains: Float) -> Compression:
     point_dbfs = _point_dbfs(gains.mean(axis=0))
     if point_dbfs is None:
         return Compression(None, 0.0)
-    if point_dbfs < _STEPS_DBFS[0] + _PEAKS_DB:
-        raise LinkError(
-            f"{rig.link.name([device])} compresses at {point_dbfs:.0f} dBFS. Lower its gain_db."
-        )
     # The jackknife: the point again without each repeat, since one alone may never cross.
     others = (gains.sum(axis=0) - gains) / (_REPEATS - 1)
     points = np.array([_point_dbfs(curve) or float(_STEPS_DBFS[-1]) for curve in others])
     std_db = math.hypot(float(standard_error(points)) * (_REPEATS - 1), _CURVE_STD_DB)
+    name = rig.link.name([device])
+    if std_db > _MOST_STD_DB:
+        raise LinkError(f"{name} is too weak to show where it compresses. Raise its gain_db.")
+    if point_dbfs < _STEPS_DBFS[0] + _PEAKS_DB:
+        raise LinkError(f"{name} compresses at {point_dbfs:.0f} dBFS. Lower its gain_db.")
     back_off_db = max(0.0, 20 * math.log10(RMS) + _PEAKS_DB - point_dbfs)
     return Compression(Estimate(point_dbfs, std_db), back_off_db)
 
@@ -83,13 +89,13 @@ def _read(rig: Rig, device: int, gains: Float) -> Compression:
 def _point_dbfs(gains: Float) -> float | None:
     """Where the power gain falls 1 dB below that of the steps well beneath, for good."""
     weights, top_dbfs = 10 ** (_STEPS_DBFS / 10), 0.0
-    for _ in range(6):
+    for _ in range(4):
         linear = max(top_dbfs - _LINEAR_BELOW_DB, _STEPS_DBFS[0]) >= _STEPS_DBFS
-        small_signal = np.average(gains[linear], weights=weights[linear])
+        small_signal = max(np.average(gains[linear], weights=weights[linear]), 1e-30)
         loss_db = -amplitude_db(np.sqrt(np.maximum(gains / small_signal, 0)))
         if loss_db[-1] < 1:
             return None
-        below = int(np.flatnonzero(loss_db < 1)[-1])
+        below = int(np.flatnonzero(loss_db < 1).max(initial=0))
         # The loss grows nearly as a power of the level, so its logarithm is almost straight.
         near = slice(below, below + 2)
         top_dbfs = float(np.interp(0, np.log(np.maximum(loss_db[near], 0.05)), _STEPS_DBFS[near]))

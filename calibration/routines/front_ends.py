@@ -75,16 +75,20 @@ def measure_front_ends(rig: Rig) -> FrontEnds:
             tx_dc[:, sender.devices] = _leakage(np.concatenate(leaks, axis=1)) * levels
     tx_image, rx_image, tx_std, rx_std = _solve(equations)
     noise_dbfs = amplitude_db(np.sqrt(quiet.power))
+    # The tone on the carrier, against which the leak was read, has its images on top of it.
+    tx_dc *= 1 + tx_image.mean(axis=0)
+    rx_share = np.linalg.norm(rx_image.mean(axis=0)) / rig.layout.ports
     return FrontEnds(
-        _mixers(tx_image, tx_std, tx_dc),
-        _mixers(rx_image, rx_std, quiet.dc),
+        _mixers(tx_image, tx_std, tx_dc, 2 * rx_share * link.locked),
+        _mixers(rx_image, rx_std, quiet.dc, 0.0),
         estimates(amplitude_db(np.sqrt(quiet.power.mean(axis=0))), standard_error(noise_dbfs)),
     )
 
 
-def _mixers(image: Complex, least_std: Float, dc: Complex) -> list[Mixer]:
+def _mixers(image: Complex, least_std: Float, dc: Complex, dc_share: float) -> list[Mixer]:
     images = phasors(image.mean(axis=0), np.maximum(standard_error(image), least_std))
-    return list(map(Mixer, images, phasors(dc.mean(axis=0), standard_error(dc))))
+    dc_std = np.hypot(standard_error(dc), dc_share * np.abs(dc.mean(axis=0)))
+    return list(map(Mixer, images, phasors(dc.mean(axis=0), dc_std)))
 
 
 def _listen(rig: Rig) -> _Silence:
@@ -165,11 +169,17 @@ def _add(equations: _Equations, quiet: _Silence, devices: list[int], heard: Hear
 
 
 def _refined(windows: Complex, frequency: float) -> float:
-    """The frequency of a tone near this one, from how far it turns in half a window."""
-    half = _WINDOW // 2
+    """The frequency of a tone near this one, in ``(repeats, ports, channels, time)``.
+
+    How far it turns in half a window gives the range, and from repeat to repeat the precision.
+    """
+    half, period = _WINDOW // 2, windows.shape[2] * len(_SIDES) * _SEGMENT
     weights = np.exp(-2j * np.pi * frequency * np.arange(_WINDOW)).astype(np.complex64)
-    turn = np.vdot(windows[..., :half] @ weights[:half], windows[..., half:] @ weights[half:])
-    return frequency + float(np.angle(turn)) / (2 * np.pi * half)
+    early, late = windows[..., :half] @ weights[:half], windows[..., half:] @ weights[half:]
+    frequency += float(np.angle(np.vdot(early, late))) / (2 * np.pi * half)
+    turn = np.vdot((early + late)[:-1], (early + late)[1:])
+    left = np.angle(turn * np.exp(-2j * np.pi * frequency * period))
+    return frequency + float(left) / (2 * np.pi * period)
 
 
 def _leakage(seen: Complex) -> Complex:

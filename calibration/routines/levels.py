@@ -37,7 +37,7 @@ def own_powers(link: Link, devices: Sequence[int], rooms: Iterator[None], looks:
             reception = pilots(link, devices, 0).reception
             power = np.mean(np.abs(reception.channels) ** 2, axis=0) - reception.error_var
         power = power.reshape(len(layout.tasks), layout.elements, -1).mean(axis=1)
-        own = power[np.array(layout.task_of)[list(devices)], devices]
+        own = (power / link.levels**2)[np.array(layout.task_of)[list(devices)], devices]
         return np.asarray(own * 10 ** (link.state.back_off_db / 10), float)
 
     return np.array([attempt(link, devices, look) for _ in islice(rooms, looks)])

@@ -14,8 +14,10 @@ MOST_BLOCK_DRIFT_DEG = 7.2
 """0.02 cycle from pilot to pilot, which costs the ``optimized`` combiner about 1 dB."""
 MOST_HOLD_DRIFT_DEG = 10.0
 _LONGEST_SPACING_S = 0.1
+_SOUNDING_S = 0.02
+"""A bank is swept within one burst, so the phases must hold this long there too."""
 _BATCHES = 4
-_HOLD_TIMES_S = np.linspace(0, 2, 9)
+_HOLD_TIMES_S = [step / 4 for step in range(9)]
 
 
 def measure_stability(rig: Rig) -> Stability:
@@ -24,9 +26,8 @@ def measure_stability(rig: Rig) -> Stability:
     drift, std = np.array([(phase.value, phase.std) for phase in within.phase_deg]).T
     longest, short, long = (_crossing(within.time_s, drift + sign * std) for sign in (0, 1, -1))
     held = all(phase.value <= MOST_HOLD_DRIFT_DEG for phase in between.phase_deg)
-    return Stability(
-        within, between, Estimate(longest, (long - short) / 2), rig.link.locked and held
-    )
+    held &= rig.link.locked and longest >= min(_SOUNDING_S, within.time_s[-1])
+    return Stability(within, between, Estimate(longest, (long - short) / 2), held)
 
 
 def _crossing(times_s: list[float], drift_deg: Float) -> float:

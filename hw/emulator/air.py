@@ -78,7 +78,7 @@ class Air:
         for waiter in self.waiters:
             waiter(time_s)
         with self._lock:
-            self._time_s = max(self._time_s, time_s)
+            self._time_s = max(self._time_s, float(time_s))
 
     def begin_round(self, round: int) -> None:
         self.sleep_until(self._time_s + ROUND_GAP_S)
