@@ -12,13 +12,28 @@ from numba import njit
 from numpy.typing import NDArray
 
 Rails = NDArray[np.float32]
-f32 = np.float32
+f32, u64 = np.float32, np.uint64
 
 SEGMENT = 64
 """Output samples that share one fractional delay. At 50 ppm it is off by 0.0016 sample at most."""
 TAPS = 24
 
 kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+@kernel
+def sfc64(state: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
+    """numpy's SFC64, for as many generators at once as ``state``, ``(4, lanes)``, has columns."""
+    a, b, c, counter = state[0], state[1], state[2], state[3]
+    for step in range(out.shape[0]):
+        row = out[step]
+        for lane in range(row.size):
+            value = a[lane] + b[lane] + counter[lane]
+            counter[lane] += u64(1)
+            a[lane] = b[lane] ^ (b[lane] >> u64(11))
+            b[lane] = c[lane] + (c[lane] << u64(3))
+            c[lane] = ((c[lane] << u64(24)) | (c[lane] >> u64(40))) + value
+            row[lane] = value
 
 
 @kernel
@@ -45,6 +60,18 @@ def add_box_muller(rails: Rails, bits: NDArray[np.int32], var: np.float32) -> No
         cos = f32(1) + w * (f32(-1 / 2) + w * cos)
         rails[2 * i] += radius * cos
         rails[2 * i + 1] += radius * sin
+
+
+@kernel
+def add_noise_rows(rails: Rails, state: NDArray[np.uint64], variances: Rails) -> None:
+    lanes = state.shape[1]
+    words = np.empty((1024 // lanes, lanes), np.uint64)
+    bits = words.reshape(-1).view(np.int32)
+    for row in range(rails.shape[0]):
+        for first in range(0, rails.shape[1], bits.size):
+            part = rails[row, first : first + bits.size]
+            sfc64(state, words[: -(-part.size // (2 * lanes))])
+            add_box_muller(part, bits, variances[row])
 
 
 @kernel

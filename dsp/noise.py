@@ -1,12 +1,17 @@
-"""Seeded random streams, and circular Gaussian noise at several times numpy's speed."""
+"""Seeded random streams, and circular Gaussian noise at several times numpy's speed.
+
+Noise is the Box-Muller transform of 64 random bits. The radius takes 31 of them, so the tail is
+Gaussian down to a probability of 2⁻³² per sample.
+"""
 
 import zlib
 
 import numpy as np
 
-from dsp.arrays import Complex
+from dsp.arrays import Complex, Float
 
 _CHUNK = 1 << 15
+_LANES = 64
 
 
 def stream(seed: int, *labels: str | int) -> np.random.Generator:
@@ -15,25 +20,28 @@ def stream(seed: int, *labels: str | int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
 
 
-def add_noise(samples: Complex, rng: np.random.Generator, var: float) -> None:
-    """Add independent CN(0, var) noise to a contiguous complex64 array, in place.
+def add_noise(samples: Complex, rng: np.random.Generator, var: Float | float) -> None:
+    """Add independent CN(0, var) noise to contiguous complex64 ``(rows, time)``, in place.
 
-    This is the Box-Muller transform of the generator's raw bits. The radius takes 31 of them, so
-    the tail is Gaussian down to a probability of 2⁻³² per sample.
+    ``var`` is one number, or one per row. The bits come from 64 generators that ``rng`` seeds and
+    that run side by side, which is four times as fast as drawing them from ``rng`` itself.
     """
-    from dsp.kernels import add_box_muller
+    from dsp.kernels import add_noise_rows
 
     if not samples.flags.c_contiguous or samples.dtype != np.complex64:
         raise ValueError("noise is added to contiguous complex64 samples")
-    rails = samples.reshape(-1).view(np.float32)
+    state = rng.bit_generator.random_raw((4, _LANES))
+    add_noise_rows(samples.view(np.float32), state, np.full(len(samples), var, np.float32))
+
+
+def complex_normal(rng: np.random.Generator, shape: tuple[int, ...], var: float = 1.0) -> Complex:
+    """Independent CN(0, var) draws in complex64, from the generator's own bits."""
+    from dsp.kernels import add_box_muller
+
+    out = np.zeros(shape, np.complex64)
+    rails = out.reshape(-1).view(np.float32)
     for first in range(0, rails.size, 2 * _CHUNK):
         part = rails[first : first + 2 * _CHUNK]
         bits = rng.bit_generator.random_raw(part.size // 2)
         add_box_muller(part, bits.view(np.int32), np.float32(var))
-
-
-def complex_normal(rng: np.random.Generator, shape: tuple[int, ...], var: float = 1.0) -> Complex:
-    """Independent CN(0, var) draws in complex64."""
-    out = np.zeros(shape, np.complex64)
-    add_noise(out, rng, var)
     return out

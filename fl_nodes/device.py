@@ -29,7 +29,7 @@ _HANG_UPS_TO_TELL = 3
 _KEYS = "does not accept this device's keys. Both sides need --keys, made by one `airsum keys`."
 
 
-class _TestVectors:
+class TestVectors:
     """Stands in for a learner: independent unit Gaussian updates of equal weight."""
 
     samples = 1
@@ -62,7 +62,7 @@ class DeviceProcess:
         self._hello = protocol.Hello(plan.index, secrets.token_hex(8), federation.fingerprint())
         self._sender: Sender | None = None
         self._welcome: protocol.Welcome | None = None
-        self._learners: dict[int, Learner | _TestVectors] = {}
+        self._learners: dict[int, Learner | TestVectors] = {}
         self._spreaders: dict[int, Spreader] = {}
         self._connected, self._has_joined, self._hang_ups = False, False, 0
 
@@ -173,10 +173,10 @@ class DeviceProcess:
 
     def _learner(
         self, device: int, task: int, welcome: protocol.Welcome
-    ) -> "Learner | _TestVectors":
+    ) -> "Learner | TestVectors":
         seed = self._federation.seed
         if welcome.schemas is None:
-            return _TestVectors(seed, device, welcome.lengths[task])
+            return TestVectors(seed, device, welcome.lengths[task])
         from fl_nodes.learning.learner import Learner
 
         index = device - self._layout.task_of.index(task)

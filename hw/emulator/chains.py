@@ -6,7 +6,6 @@ The emulated driver and the virtual radios both sit on these.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,10 +15,9 @@ from dsp import frontend
 from dsp.arrays import Complex, Float
 from dsp.kernels import SEGMENT
 from dsp.noise import add_noise, complex_normal, stream
-from dsp.ofdm import NOISE_PER_SAMPLE, RMS
 from dsp.resample import REACH, knots, warp
 from dsp.threads import in_parallel
-from hw.emulator.channel import Channel, propagate
+from hw.emulator.inputs import Inputs
 from hw.emulator.oscillator import Oscillator
 from hw.layout import RadioPlan
 
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
 
 RX_LEVEL = 0.15
 """ADC amplitude over DAC amplitude, at the planned gains and unit channel gain."""
-_CHUNK_SAMPLES = 1 << 16
+_CHUNK_SAMPLES = 1 << 17
 
 
 @dataclass
@@ -181,37 +179,27 @@ class RxChains(_Chains):
         time_s = self.time_of(first + np.r_[0, count])
         margin = air.channel.paths.shape[1] + 2 * SEGMENT
         span = math.floor(time_s[0] * rate_hz) - margin, math.ceil(time_s[1] * rate_hz) + margin
-        field = air.field(*span)
-        out = np.empty((len(self.plan.channels), count), np.complex64)
+        field, gains = air.field(*span), self._gains() * RX_LEVEL
+        steps = air.bank.timeline() if air.bank else [(0, None)]
+        starts = [min(at, count) for at, _ in steps]
+        size = max(1024, _CHUNK_SAMPLES // len(gains))
+        pieces = []
+        for start, stop, (_, weights) in zip(starts, [*starts[1:], count], steps, strict=True):
+            inputs = Inputs(air, field, self.ports, weights, gains)
+            pieces += [(at, min(at + size, stop), inputs) for at in range(start, stop, size)]
+        out = np.empty((len(gains), count), np.complex64)
 
-        def render(piece: tuple[int, int, Complex | None]) -> None:
-            at, stop, weights = piece
-            out[:, at:stop] = self._render(field, first + at, stop - at, weights)
+        def render(piece: tuple[int, int, Inputs]) -> None:
+            at, stop, inputs = piece
+            out[:, at:stop] = self._render(inputs, first + at, stop - at)
 
-        in_parallel(render, self._pieces(count))
+        in_parallel(render, pieces)
         return out
 
-    def _pieces(self, count: int) -> Iterator[tuple[int, int, Complex | None]]:
-        """Stretches that fit the cache, within which the bank and the channel hold still."""
-        size = max(1024, _CHUNK_SAMPLES // len(self.plan.channels))
-        if doppler_hz := self.air.layout.channel.doppler_hz:
-            size = min(size, max(SEGMENT, round(0.004 * self.air.rate_hz / doppler_hz)))
-        steps: list[tuple[int, Complex | None]] = [(0, None)]
-        if self.air.bank:
-            steps = [(min(at, count), weights) for at, weights in self.air.bank.timeline()]
-        for (start, weights), stop in zip(
-            steps, [at for at, _ in steps[1:]] + [count], strict=True
-        ):
-            for at in range(start, stop, size):
-                yield at, min(at + size, stop), weights
-
-    def _render(
-        self, field: tuple[int, Complex], first: int, count: int, weights: Complex | None
-    ) -> Complex:
+    def _render(self, inputs: Inputs, first: int, count: int) -> Complex:
         air, rate_hz = self.air, self.air.rate_hz
-        gains = self._gains() * RX_LEVEL
         if self.on_true_grid:
-            samples = self._at_ports(field, first, count, weights, gains)
+            samples = inputs.signal(first, count)
         else:
             time_s = self.time_of(first + knots(count))
             margin = REACH + SEGMENT + math.ceil(self.impairments.chain_delay_s * rate_hz)
@@ -220,63 +208,16 @@ class RxChains(_Chains):
             carrier_hz, shift_hz = air.layout.frequency_hz, self.impairments.converter_offset_hz
             offset_hz = float(self.oscillator.error(time_s[0])) * carrier_hz - shift_hz
             samples = warp(
-                self._at_ports(field, start, stop - start, weights, gains),
+                inputs.signal(start, stop - start),
                 -(-count // SEGMENT) * SEGMENT,
                 (time_s - self.errors.delay_s[:, None]) * rate_hz - start,
                 shift_hz * time_s - self.oscillator.carrier_cycles(time_s, carrier_hz),
                 -offset_hz / rate_hz,
             )
         # Noise is white across the whole sampled band, so it is added after the interpolation.
-        noise_var = NOISE_PER_SAMPLE * 10 ** (-air.layout.channel.snr_db / 10) * np.abs(gains) ** 2
-        if weights is not None:
-            noise_var = noise_var * np.sum(np.abs(weights[self.ports]) ** 2, axis=1)
-        rng = self.stream("noise", first)
-        if np.ptp(noise_var) == 0:
-            add_noise(samples, rng, noise_var[0])
-        else:
-            for row, var in zip(samples, noise_var, strict=True):
-                add_noise(row, rng, var)
+        add_noise(samples, self.stream("noise", first), inputs.noise_var)
         if self.errors.image.any() or self.errors.dc.any():
             for channel, row in enumerate(samples):
                 self._unbalance(row, channel)
         self._convert(samples.reshape(-1))
         return samples[:, :count]
-
-    def _at_ports(
-        self,
-        field: tuple[int, Complex],
-        first: int,
-        count: int,
-        weights: Complex | None,
-        gains: Complex,
-    ) -> Complex:
-        """The noiseless signal at this radio's inputs, on the grid of true time."""
-        air = self.air
-        history = air.channel.paths.shape[1] - 1
-        start, radiated = field
-        at, length = first - history - start, count + history
-        sent = radiated[:, max(at, 0) : max(at + length, 0)]
-        if sent.shape[1] == 0:
-            samples = np.zeros((len(gains), count), np.complex64)
-        else:
-            if sent.shape[1] < length:
-                sent, part = np.zeros((len(radiated), length), np.complex64), sent
-                sent[:, max(-at, 0) :][:, : part.shape[1]] = part
-            seen = Channel(self._fold(air.channel.paths, weights, gains), air.channel.shifts_hz)
-            samples = propagate(seen.taps((first + count / 2) / air.rate_hz), sent)
-        for index, tone in enumerate(air.faults.tones):
-            rng = stream(air.layout.seed, "tone", index, air.round)
-            arrival = complex_normal(rng, (air.layout.array.antennas, 1))
-            cycles = tone.offset_hz / air.rate_hz * np.arange(first, first + count)
-            wave = RMS * 10 ** (tone.power_db / 20) * np.exp(2j * np.pi * cycles)
-            samples += self._fold(arrival, weights, gains) * wave.astype(np.complex64)
-        return samples
-
-    def _fold(self, paths: Complex, weights: Complex | None, gains: Complex) -> Complex:
-        """From ``(..., antennas, sources)`` to this radio's ports, through bank and gains."""
-        if weights is None:
-            at_ports = paths[..., self.ports, :]
-        else:
-            sub_arrays = paths.reshape(*paths.shape[:-2], *weights.shape, -1)[..., self.ports, :, :]
-            at_ports = np.einsum("nm,...nmk->...nk", weights[self.ports], sub_arrays)
-        return np.asarray(at_ports * gains[:, None], np.complex64)

@@ -1,9 +1,11 @@
-"""Draw the channel. A draw is plain data, and ``propagate`` applies it."""
+"""Draw the channel. A draw is plain data, and ``Propagation`` applies it."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
 
 from dsp.arrays import Complex, Float
 from dsp.errors import InputError
@@ -32,14 +34,26 @@ class Channel:
         return np.tensordot(turns, self.paths, 1)
 
 
-def propagate(taps: Complex, sent: Complex) -> Complex:
-    """From ``(devices, time + taps − 1)`` to ``(ports, time)``. The first samples are history."""
-    count, ports, _ = taps.shape
-    if count == 1:
-        return np.asarray(taps[0] @ sent)
-    length = sent.shape[1] - count + 1
-    delayed = np.concatenate([sent[:, count - 1 - tap :][:, :length] for tap in range(count)])
-    return np.asarray(taps.transpose(1, 0, 2).reshape(ports, -1) @ delayed)
+class Propagation:
+    """Applies ``(taps, ports, devices)``. Several taps go by overlap-save, as a gain per bin."""
+
+    def __init__(self, taps: Complex) -> None:
+        self.history = len(taps) - 1
+        size = 8 << self.history.bit_length() if self.history else 1
+        self._response = fft.fft(taps, size, axis=0) if self.history else taps
+
+    def __call__(self, sent: Complex) -> Complex:
+        """From ``(devices, history + time)`` to ``(ports, time)``."""
+        if not self.history:
+            return np.asarray(self._response[0] @ sent)
+        size, length = len(self._response), sent.shape[1] - self.history
+        step = size - self.history
+        padded = np.zeros((len(sent), -(-length // step) * step + self.history), np.complex64)
+        padded[:, : sent.shape[1]] = sent
+        blocks = sliding_window_view(padded, size, axis=1)[:, ::step]
+        bins = self._response @ fft.fft(blocks.transpose(2, 0, 1), axis=0)
+        kept = fft.ifft(bins.transpose(1, 2, 0))[..., self.history :]
+        return np.ascontiguousarray(kept.reshape(len(kept), -1)[:, :length])
 
 
 def delay_profile(taps: int, spread_samples: float) -> Float:

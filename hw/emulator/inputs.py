@@ -1,0 +1,86 @@
+"""What reaches one receive radio: all that is radiated, through the channel and the bank."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dsp.arrays import Complex, Float
+from dsp.noise import complex_normal, stream
+from dsp.ofdm import NOISE_PER_SAMPLE, RMS
+from hw.emulator.channel import Channel, Propagation
+
+if TYPE_CHECKING:
+    from hw.emulator.air import Air
+
+_DOPPLER_CYCLES_PER_STEP = 0.004
+
+
+class Inputs:
+    """A radio's ports while the bank holds still. The bank is folded into the channel.
+
+    Args:
+        field: From ``Air.field``.
+        weights: Of the bank, ``(chains, elements)``, if there is one.
+        gains: Of each port.
+    """
+
+    def __init__(
+        self,
+        air: Air,
+        field: tuple[int, Complex],
+        ports: slice,
+        weights: Complex | None,
+        gains: Complex,
+    ) -> None:
+        self._air, self._field, self._ports = air, field, ports
+        self._weights, self._gains = weights, gains
+        self._channel = Channel(self._fold(air.channel.paths), air.channel.shifts_hz)
+        self._still = Propagation(self._channel.taps(0))
+        power = np.abs(gains) ** 2 * 10 ** (-air.layout.channel.snr_db / 10)
+        if weights is not None:
+            power *= np.sum(np.abs(weights[ports]) ** 2, axis=1)
+        self.noise_var: Float = NOISE_PER_SAMPLE * power
+
+    def signal(self, first: int, count: int) -> Complex:
+        """Without noise, ``(ports, count)`` on the grid of true time."""
+        air, history = self._air, self._still.history
+        start, radiated = self._field
+        at, length = first - history - start, count + history
+        sent = radiated[:, max(at, 0) : max(at + length, 0)]
+        if sent.shape[1] == 0:
+            samples = np.zeros((len(self._gains), count), np.complex64)
+        else:
+            if sent.shape[1] < length:
+                sent, part = np.zeros((len(radiated), length), np.complex64), sent
+                sent[:, max(-at, 0) :][:, : part.shape[1]] = part
+            samples = self._propagate(sent, first, count)
+        for index, tone in enumerate(air.faults.tones):
+            rng = stream(air.layout.seed, "tone", index, air.round)
+            arrival = complex_normal(rng, (air.layout.array.antennas, 1))
+            cycles = tone.offset_hz / air.rate_hz * np.arange(first, first + count)
+            wave = RMS * 10 ** (tone.power_db / 20) * np.exp(2j * np.pi * cycles)
+            samples += self._fold(arrival) * wave.astype(np.complex64)
+        return samples
+
+    def _propagate(self, sent: Complex, first: int, count: int) -> Complex:
+        rate_hz, doppler_hz = self._air.rate_hz, self._air.layout.channel.doppler_hz
+        if not doppler_hz:
+            return self._still(sent)
+        size, parts = max(64, round(_DOPPLER_CYCLES_PER_STEP * rate_hz / doppler_hz)), []
+        for at in range(0, count, size):
+            stop = min(at + size, count)
+            taps = self._channel.taps((first + (at + stop) / 2) / rate_hz)
+            parts.append(Propagation(taps)(sent[:, at : stop + self._still.history]))
+        return np.concatenate(parts, axis=1)
+
+    def _fold(self, paths: Complex) -> Complex:
+        """From ``(..., antennas, sources)`` to the ports, through bank and gains."""
+        weights, ports = self._weights, self._ports
+        if weights is None:
+            at_ports = paths[..., ports, :]
+        else:
+            sub_arrays = paths.reshape(*paths.shape[:-2], *weights.shape, -1)[..., ports, :, :]
+            at_ports = np.einsum("nm,...nmk->...nk", weights[ports], sub_arrays)
+        return np.asarray(at_ports * self._gains[:, None], np.complex64)
