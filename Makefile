@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install
+.PHONY: run test lint bench install
 
 run: install
 	$(BIN)/airsum run $(ARGS)
@@ -13,6 +13,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/scale.py
 
 install: .venv/installed
 

@@ -5,6 +5,7 @@ Gaussian down to a probability of 2⁻³² per sample.
 """
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,6 +19,12 @@ def stream(seed: int, *labels: str | int) -> np.random.Generator:
     """The generator for one purpose, independent of every other combination of labels."""
     key = [zlib.crc32(x.encode()) if isinstance(x, str) else int(x) % (1 << 64) for x in labels]
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
+
+
+@lru_cache(1 << 15)
+def first_draw(seed: int, *labels: str | int) -> float:
+    """That stream's first number in [0, 1), for a quantity that is looked up often."""
+    return stream(seed, *labels).random()
 
 
 def add_noise(samples: Complex, rng: np.random.Generator, var: Float | float) -> None:

@@ -136,8 +136,15 @@ class Air:
         heard = [e for e in self._emissions if e[1] < span.stop and e[1] + len(e[2]) > span.start]
         start = max(span.start, min((first for _, first, _ in heard), default=span.start))
         stop = min(span.stop, max((first + len(x) for _, first, x in heard), default=span.start))
-        field = np.zeros((len(self.layout.devices), stop - start), np.complex64)
-        for device, first, samples in heard:
-            part = samples[max(0, start - first) : stop - first]
-            field[device, max(0, first - start) :][: len(part)] += part
+        field = np.empty((len(self.layout.devices), stop - start), np.complex64)
+        filled = [0] * len(field)  # each row is written once, but where its emissions overlap
+        for device, first, samples in sorted(heard, key=lambda emission: emission[1]):
+            part, at = samples[max(0, start - first) : stop - first], max(0, first - start)
+            row, overlap = field[device], min(max(0, filled[device] - at), len(part))
+            row[filled[device] : at] = 0
+            row[at : at + overlap] += part[:overlap]
+            row[at + overlap : at + len(part)] = part[overlap:]
+            filled[device] = max(filled[device], at + len(part))
+        for row, end in zip(field, filled, strict=True):
+            row[end:] = 0
         return start, field

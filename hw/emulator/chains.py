@@ -14,7 +14,7 @@ import numpy as np
 from dsp import frontend
 from dsp.arrays import Complex, Float
 from dsp.kernels import SEGMENT
-from dsp.noise import add_noise, complex_normal, stream
+from dsp.noise import add_noise, complex_normal, first_draw, stream
 from dsp.resample import REACH, knots, warp
 from dsp.threads import in_parallel
 from hw.emulator.inputs import Inputs
@@ -73,6 +73,9 @@ class _Chains:
     def stream(self, purpose: str, *labels: int) -> np.random.Generator:
         return stream(self.air.layout.seed, purpose, self.role, self.plan.index, *labels)
 
+    def _draw(self, purpose: str, *labels: int) -> float:
+        return first_draw(self.air.layout.seed, purpose, self.role, self.plan.index, *labels)
+
     def retune(self) -> None:
         """Let the LO lock anew, at another phase."""
         self.oscillator.tunings += 1
@@ -80,7 +83,7 @@ class _Chains:
     @property
     def origin(self) -> float:
         """The sample count at true time zero."""
-        return 0.0 if self.on_true_grid else self.stream("origin").random()
+        return 0.0 if self.on_true_grid else self._draw("origin")
 
     def count_at(self, time_s: Float | float) -> Float:
         """The radio's sample count at a true time."""
@@ -116,7 +119,7 @@ class TxChains(_Chains):
     @property
     def origin(self) -> float:
         spread = self.impairments.start_spread_s * self.air.rate_hz
-        return self.stream("origin", self.restarts).uniform(-spread, spread) if spread else 0.0
+        return spread * (2 * self._draw("origin", self.restarts) - 1)
 
     def emit(self, start: int, samples: Complex) -> None:
         """Radiate ``(channels, time)`` from sample count ``start``. Pieces join without a seam."""

@@ -47,15 +47,13 @@ class Inputs:
         """Without noise, ``(ports, count)`` on the grid of true time."""
         air, history = self._air, self._still.history
         start, radiated = self._field
-        at, length = first - history - start, count + history
-        sent = radiated[:, max(at, 0) : max(at + length, 0)]
-        if sent.shape[1] == 0:
-            samples = np.zeros((len(self._gains), count), np.complex64)
+        begin, end = max(first, start), min(first + count, start + radiated.shape[1] + history)
+        if end - begin == count:
+            samples = self._propagate(begin, end)
         else:
-            if sent.shape[1] < length:
-                sent, part = np.zeros((len(radiated), length), np.complex64), sent
-                sent[:, max(-at, 0) :][:, : part.shape[1]] = part
-            samples = self._propagate(sent, first, count)
+            samples = np.zeros((len(self._gains), count), np.complex64)
+            if begin < end:
+                samples[:, begin - first : end - first] = self._propagate(begin, end)
         for index, tone in enumerate(air.faults.tones):
             rng = stream(air.layout.seed, "tone", index, air.round)
             arrival = complex_normal(rng, (air.layout.array.antennas, 1))
@@ -64,7 +62,12 @@ class Inputs:
             samples += self._fold(arrival) * wave.astype(np.complex64)
         return samples
 
-    def _propagate(self, sent: Complex, first: int, count: int) -> Complex:
+    def _propagate(self, first: int, end: int) -> Complex:
+        start, radiated = self._field
+        since, count = first - self._still.history - start, end - first
+        sent = radiated[:, max(since, 0) : end - start]
+        if any(margins := (max(-since, 0), max(end - start - radiated.shape[1], 0))):
+            sent = np.pad(sent, ((0, 0), margins))
         rate_hz, doppler_hz = self._air.rate_hz, self._air.layout.channel.doppler_hz
         if not doppler_hz:
             return self._still(sent)

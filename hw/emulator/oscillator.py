@@ -3,7 +3,7 @@
 import numpy as np
 
 from dsp.arrays import Float
-from dsp.noise import stream
+from dsp.noise import first_draw, stream
 from hw.emulator.settings import Impairments
 
 _DRIFT_PERIODS_S = np.array([47.0, 131.0, 419.0])
@@ -31,6 +31,8 @@ class Oscillator:
 
     def gained_s(self, time_s: Float | float) -> Float:
         """How far the radio's own time is ahead: the integral of ``error``."""
+        if not self._impairments.drift_ppm_per_s:
+            return np.asarray(self._mean * np.asarray(time_s))
         angles = np.multiply.outer(time_s, self._rates) + self._offsets
         wander = (np.cos(self._offsets) - np.cos(angles)) @ (self._swings / self._rates)
         return np.asarray(self._mean * np.asarray(time_s) + wander)
@@ -45,8 +47,8 @@ class Oscillator:
     @property
     def lo_cycles(self) -> float:
         """The phase at which the LO locked. Each tuning draws a new one."""
-        rng = stream(self._seed, "lo", *self._label, self.tunings)
-        return rng.uniform(-1, 1) * self._impairments.lo_phase_deg / 360
+        share = first_draw(self._seed, "lo", *self._label, self.tunings)
+        return (2 * share - 1) * self._impairments.lo_phase_deg / 360
 
     def carrier_cycles(self, time_s: Float, frequency_hz: float) -> Float:
         """Phase of the LO against a perfect one, at evenly spaced times."""

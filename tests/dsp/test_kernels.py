@@ -4,12 +4,28 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dsp.noise import complex_normal, stream
+from dsp.kernels import sfc64
+from dsp.noise import add_noise, complex_normal, stream
 from dsp.resample import resample
 
 
-def test_noise_is_circular_gaussian_out_to_its_tails():
-    noise = complex_normal(stream(0, "test"), (8_000_000,), 2.0)
+def added_noise(rng, shape, var=1.0):
+    samples = np.zeros(shape, np.complex64)
+    add_noise(samples, rng, var)
+    return samples
+
+
+def test_each_lane_is_numpys_own_generator():
+    generators = [np.random.SFC64(seed) for seed in range(5)]
+    state = np.array([generator.state["state"]["state"] for generator in generators]).T.copy()
+    out = np.empty((100, 5), np.uint64)
+    sfc64(state, out)
+    assert ([generator.random_raw(100) for generator in generators] == out.T).all()
+
+
+@pytest.mark.parametrize("draw", [complex_normal, added_noise])
+def test_noise_is_circular_gaussian_out_to_its_tails(draw):
+    noise = draw(stream(0, "test"), (8, 1_000_001), 2.0).ravel()
     rails = noise.view(np.float32)
     assert stats.kstest(rails[:400_000], "norm").pvalue > 0.01
     assert stats.kstest(np.angle(noise[:200_000]), stats.uniform(-np.pi, 2 * np.pi).cdf)[1] > 0.01
@@ -18,8 +34,9 @@ def test_noise_is_circular_gaussian_out_to_its_tails():
         assert abs(np.sum(np.abs(rails) > sigmas) - expected) < 4 * expected**0.5
 
 
-def test_noise_is_white_and_independent_across_antennas():
-    noise = complex_normal(stream(1, "test"), (16, 1 << 16))
+@pytest.mark.parametrize("draw", [complex_normal, added_noise])
+def test_noise_is_white_and_independent_across_antennas(draw):
+    noise = draw(stream(1, "test"), (16, 1 << 16))
     limit = 4.5 / np.sqrt(noise.shape[1])
     assert np.abs(noise @ noise.conj().T / noise.shape[1] - np.eye(16)).max() < limit
     assert np.abs(noise @ noise.T / noise.shape[1]).max() < 1.5 * limit

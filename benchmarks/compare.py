@@ -1,0 +1,86 @@
+"""Time airsum and its peers side by side, and check that their results agree.
+
+    python benchmarks/compare.py [WORD ...]     # only the races with one of these words
+
+The peers go into an environment of their own, the first time.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+HERE = Path(__file__).parent
+PEERS = HERE.parent / ".venv-peers"
+QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "GRPC_VERBOSITY": "NONE"}
+TURNS = 3
+
+
+@dataclass(frozen=True)
+class Race:
+    """Attributes:
+    targets: By peer, how many times faster airsum should be.
+    figure: The range in which every contestant's result must lie.
+    ours: More arguments, for airsum alone.
+    """
+
+    name: str
+    job: tuple[object, ...]
+    targets: dict[str, float]
+    figure: tuple[float, float]
+    ours: tuple[object, ...] = ()
+
+
+NOISE, BOTH = (0.0098, 0.0102), {"sionna": 2.0, "numpy": 2.0}
+RACES = [
+    Race("channel, flat", ("channel", 1, False), BOTH, NOISE),
+    Race("channel, 8 taps", ("channel", 8, False), BOTH, NOISE),
+    Race("channel, 8 taps, folded", ("channel", 8, True), {"sionna": 2, "numpy": 1}, NOISE),
+    Race("study", ("study",), BOTH, (0.257, 0.263)),  # the closed form is 0.2603
+    Race("round, error-free", ("round",), {"flower": 4}, (0, 1e-6), ("error-free",)),
+    Race("round, analog", ("round",), {"flower": 1}, (0, 0.2), ("sum-phase",)),
+    Race("launch", ("launch",), {"flower": 2}, (0, 0.5)),
+]
+
+
+def install_peers() -> None:
+    if not (PEERS / "installed").exists():
+        venv.create(PEERS, with_pip=True)
+        subprocess.run([PEERS / "bin/pip", "install", "-q", "-r", HERE / "peers.txt"], check=True)
+        (PEERS / "installed").touch()
+
+
+def turn(race: Race, who: str) -> float:
+    python = sys.executable if who == "airsum" else PEERS / "bin/python"
+    job, *arguments = *race.job, *(race.ours if who == "airsum" else ())
+    arguments += [time.time()] * (job == "launch")
+    command = [python, HERE / f"contestants/with_{who}.py", str(job), *map(json.dumps, arguments)]
+    output = subprocess.check_output(command, env=os.environ | QUIET, timeout=600)
+    result = json.loads(output.splitlines()[-1])
+    if not race.figure[0] <= result["figure"] <= race.figure[1]:
+        sys.exit(f"{race.name}: {who} got {result['figure']:.4g}, outside {race.figure}")
+    return float(result["seconds"])
+
+
+def main(words: list[str]) -> None:
+    install_peers()
+    print("| work | airsum | peer | its time | ratio | target |\n" + "| --- " * 6 + "|")
+    for race in RACES:
+        if words and not any(word in race.name for word in words):
+            continue
+        names = ["airsum", *race.targets]
+        turns = [[turn(race, who) for who in names] for _ in range(TURNS)]
+        ours, *theirs = map(median, zip(*turns, strict=True))
+        for (peer, target), seconds in zip(race.targets.items(), theirs, strict=True):
+            verdict = f"{target:g}×" + ", missed" * (seconds / ours < target)
+            cells = race.name, f"{ours:.3g} s", peer, f"{seconds:.3g} s", f"{seconds / ours:.1f}×"
+            print("|", " | ".join([*cells, verdict]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,104 @@
+"""airsum: its emulator behind the radio interfaces, its server and devices, and its command."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import work
+from threadpoolctl import threadpool_limits
+from work import Array
+
+import airsum
+
+
+def channel(taps: int, folded: bool) -> tuple[float, float]:
+    from dsp.ofdm import NOISE_PER_SAMPLE
+    from dsp.threads import in_parallel
+    from hw.emulator.air import Air
+    from hw.emulator.chains import RX_LEVEL
+    from hw.emulator.channel import Channel
+    from hw.emulator.radios import EmulatedReceiver, EmulatedTransmitter
+
+    sent, paths, combiner = work.channel_inputs(taps)
+    settings = {
+        "task": [{"name": f"t{n}", "data": "digits"} for n in range(work.CHAINS)],
+        "array.mode": "analog" if folded else "capture",
+        "channel.snr_db": 10 * np.log10(NOISE_PER_SAMPLE / work.NOISE_VAR),
+    }
+    air = Air(airsum.load_experiment(None, settings).layout)
+    if air.bank:
+        codes = np.rint(np.angle(combiner.sum(axis=0)) / (2 * np.pi) * 8).astype(int) % 8
+        air.bank.set(codes.reshape(work.CHAINS, -1))
+    transmitters, receiver = [EmulatedTransmitter(tx) for tx in air.tx], EmulatedReceiver(air.rx[0])
+    threadpool_limits(1, "blas")
+
+    def receive() -> Array:
+        air.begin_round(1)
+        air.channel, start = Channel(paths[None], np.zeros(1)), transmitters[0].position() + 100
+        for transmitter, samples in zip(transmitters, sent, strict=True):
+            transmitter.send(start, samples[None])
+        receiver.arm(start / air.rate_hz, work.SAMPLES)
+        samples = receiver.collect().samples
+        if folded:
+            return samples
+        parts = np.array_split(samples, 50, axis=1)
+        return np.concatenate(in_parallel(lambda part: combiner @ part, parts), axis=1)
+
+    seconds, chains = work.timed(receive, 9)
+    return seconds, work.noise_in(chains / RX_LEVEL, taps)
+
+
+def study() -> tuple[float, float]:
+    size = {"tasks": work.TASKS, "devices": work.DEVICES, "antennas": work.TASKS * work.ELEMENTS}
+    seconds, (result,) = work.timed(lambda: airsum.study(**size, draws=work.DRAWS), 3)
+    return seconds, 10 ** (result.nmse_db / 10)
+
+
+def one_round(combiner: str) -> tuple[float, float]:
+    """The model goes down to every device, which makes up a Gaussian update."""
+    from fl_nodes.nursery import Nursery
+    from fl_nodes.protocol import Welcome
+    from fl_nodes.server import open_server
+
+    settings = {"task": [{"data": "digits", "devices": work.CLIENTS}], "array.mode": "analog"}
+    experiment = airsum.load_experiment(None, settings | {"uplink.combiner": combiner})
+    experiment, welcome = experiment.replace({"audit": False}), Welcome([work.PARAMETERS], None)
+    model, numbers = np.zeros(work.PARAMETERS, np.float32), iter(range(1, 1000))
+    with (
+        closing(Nursery(False)) as nursery,
+        open_server(experiment, welcome, nursery, id) as server,
+    ):
+
+        def train() -> Array:
+            estimate = server.round(next(numbers), [model], range(work.CLIENTS)).tasks[0].estimate
+            np.subtract(model, estimate, out=model)
+            return estimate
+
+        seconds, estimate = work.timed(train, work.ROUNDS)
+    from fl_nodes.device import TestVectors
+
+    vectors = [TestVectors(0, device, work.PARAMETERS) for device in range(work.CLIENTS)]
+    exact = np.mean([vector.update(model, work.ROUNDS + 1) for vector in vectors], axis=0)
+    return seconds, float(np.sum((estimate - exact) ** 2) / np.sum(exact**2))
+
+
+def launch(_: float) -> tuple[float, float]:
+    """The built-in experiment, which has eight devices, with torch and the emulated air."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [Path(sys.executable).with_name("airsum"), "run", "--json", "--set", "rounds=1"]
+        started_s = time.time()
+        with subprocess.Popen(
+            [*command, "--out", folder], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
+            line = json.loads(process.stdout.readline())
+            seconds = time.time() - started_s
+            process.communicate()
+    return seconds, 10 ** (line["nmse_db"] / 10)
+
+
+work.answer(channel=channel, study=study, round=one_round, launch=launch)
