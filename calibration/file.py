@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 
 from calibration.contents import FORMAT, VERSION, Calibration, Chains
+from calibration.link.orders import MOST_DC, MOST_IMAGE
 from dsp import limits
 from dsp.errors import AirsumError, InputError
 from hw.atomic import write_atomically
 
-_MOST_IMAGE = 0.8
 _MOST_GAIN_DB = 100.0
 _MOST_DELAY_SAMPLES = 1000.0
 
@@ -114,8 +114,8 @@ def _sizes(calibration: Calibration) -> Iterator[tuple[str, float, float]]:
     """The magnitudes that a correction could not undo if they were larger."""
     if front_ends := calibration.lasting.front_ends:
         for mixer in (*front_ends.transmit, *front_ends.receive):
-            yield "an image in lasting.front_ends", abs(mixer.image.value), _MOST_IMAGE
-            yield "a dc in lasting.front_ends", abs(mixer.dc.value), 2.0
+            yield "an image in lasting.front_ends", abs(mixer.image.value), MOST_IMAGE
+            yield "a dc in lasting.front_ends", abs(mixer.dc.value), MOST_DC
     for key, chains in _chains(calibration):
         for gain in chains.gain_db:
             yield f"{key}.gain_db", abs(gain.value), _MOST_GAIN_DB

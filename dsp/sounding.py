@@ -29,4 +29,5 @@ def sounding_beams(states: Complex) -> Int:
 def unmixing(states: Complex, beams: Int) -> Complex:
     """The least-squares map from the beams to the antennas, ``(chains, elements, beams)``."""
     weights = np.take_along_axis(states[None], beams[..., None], -1)[..., 0]
-    return np.linalg.pinv(weights.swapaxes(0, 1) / np.sqrt(states.shape[1]))
+    # A dead element, or a second stuck one, cannot be seen, and must not amplify the noise.
+    return np.linalg.pinv(weights.swapaxes(0, 1) / np.sqrt(states.shape[1]), 1e-4)

@@ -6,7 +6,7 @@ An order holds timing, frequency and rate corrections and a power level. It neve
 import cmath
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import msgspec
 import numpy as np
@@ -20,6 +20,9 @@ from hw.interfaces import Outcome, RadioInfo, Transmitter
 from hw.layout import Layout, RadioPlan
 
 _FARTHEST_AHEAD_S = 20.0
+MOST_IMAGE, MOST_DC = 0.7, 1.0
+_Image = Annotated[float, msgspec.Meta(ge=-MOST_IMAGE, le=MOST_IMAGE)]
+_Dc = Annotated[float, msgspec.Meta(ge=-MOST_DC, le=MOST_DC)]
 
 
 class Trim(msgspec.Struct, frozen=True):
@@ -30,9 +33,9 @@ class Trim(msgspec.Struct, frozen=True):
         image, dc: The channel radiates ``x + image·conj(x) + dc``. Real and imaginary part.
     """
 
-    gain: float = 1.0
-    image: tuple[float, float] = (0.0, 0.0)
-    dc: tuple[float, float] = (0.0, 0.0)
+    gain: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1.0
+    image: tuple[_Image, _Image] = (0.0, 0.0)
+    dc: tuple[_Dc, _Dc] = (0.0, 0.0)
 
 
 class Order(msgspec.Struct, frozen=True):

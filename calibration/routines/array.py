@@ -34,8 +34,8 @@ _SAMPLES = 18_000
 _BATCHES = 16
 _LEAST_SNR_DB = 6.0
 _MOST_BELOW_OTHERS_DB = 25.0
-_INTERPOLATION_STD = 4e-4
-"""Of a gain in nepers and of a delay in samples, from reading a signal between its samples."""
+_INTERPOLATION_NEPERS, _INTERPOLATION_SAMPLES = 2.5e-4, 5.5e-4
+"""What reading a signal between its samples adds to a gain's and a delay's uncertainty."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,9 @@ def _ports(rig: Rig, device: int) -> tuple[_Response, list[Estimate]]:
     per_sample = 2 * np.pi * frame.device_combs.half_distance
     delays = reception.starts - reception.starts[first] + np.angle(slopes.mean(axis=0)) / per_sample
     others = first != np.arange(len(first))
-    delay_std = np.hypot(phase_std(slopes) / per_sample, _INTERPOLATION_STD) * others
+    # Clocks that slide past each other average much of the interpolator's error away.
+    least_std = _INTERPOLATION_SAMPLES * (1 if rig.link.locked else 0.3)
+    delay_std = np.hypot(phase_std(slopes) / per_sample, least_std) * others
     channels = halves.mean(axis=2)
     # The phase that a radio's ports share wanders, and only its mean against the first is kept.
     within = batched(channels * np.exp(-1j * np.angle(channels[:, first])))
@@ -153,7 +155,7 @@ def _ports(rig: Rig, device: int) -> tuple[_Response, list[Estimate]]:
     response = _Response(
         within.mean(axis=0) * np.exp(1j * np.angle(across.mean(axis=0))),
         np.ones(len(first), bool),
-        np.hypot(gain_std, _INTERPOLATION_STD),
+        np.hypot(gain_std, _INTERPOLATION_NEPERS),
         phase_std(within),
         phase_std(across),
     )

@@ -91,7 +91,7 @@ def _point_dbfs(gains: Float) -> float | None:
     weights, top_dbfs = 10 ** (_STEPS_DBFS / 10), 0.0
     for _ in range(4):
         linear = max(top_dbfs - _LINEAR_BELOW_DB, _STEPS_DBFS[0]) >= _STEPS_DBFS
-        small_signal = max(np.average(gains[linear], weights=weights[linear]), 1e-30)
+        small_signal = max(float(np.average(gains[linear], weights=weights[linear])), 1e-30)
         loss_db = -amplitude_db(np.sqrt(np.maximum(gains / small_signal, 0)))
         if loss_db[-1] < 1:
             return None

@@ -179,7 +179,7 @@ def _refined(windows: Complex, frequency: float) -> float:
     frequency += float(np.angle(np.vdot(early, late))) / (2 * np.pi * half)
     turn = np.vdot((early + late)[:-1], (early + late)[1:])
     left = np.angle(turn * np.exp(-2j * np.pi * frequency * period))
-    return frequency + float(left) / (2 * np.pi * period)
+    return frequency + float(left / (2 * np.pi * period))
 
 
 def _leakage(seen: Complex) -> Complex:

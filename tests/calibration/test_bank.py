@@ -32,9 +32,11 @@ def test_dead_and_stuck_elements_are_told_apart_and_sounding_survives_them(make_
 
     rig.use(Lasting(bank=table))
     sounder = Sounder(rig.link, np.broadcast_to(np.arange(8), (2, 4, 8)))
-    seen = attempt(rig.link, rig.devices, lambda: sounder.sound(rig.devices)).channels
+    seen = attempt(rig.link, rig.devices, lambda: sounder.sound(rig.devices))
+    assert seen.error_var < 1e-3 * np.mean(np.abs(seen.channels) ** 2)
+    assert np.abs(seen.channels[1]).max() < 1e-3 * np.abs(seen.channels).max()
     sound = [0, 2, 3, 4, 5, 7]
-    ratios = seen[sound] / air.channel.paths[0, 0, sound]
+    ratios = seen.channels[sound] / air.channel.paths[0, 0, sound]
     strengths = np.linalg.svd(ratios, compute_uv=False)
     assert strengths[1] < 0.1 * strengths[0]  # a factor per antenna, and one per device
 

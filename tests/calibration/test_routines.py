@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from calibration.contents import Lasting
 from calibration.looks import attempt, pilots
-from calibration.rig import open_rig
+from calibration.rig import Rig, open_rig
 from calibration.routines.array import measure_array
 from calibration.routines.compression import measure_compression
 from calibration.routines.front_ends import measure_front_ends
@@ -148,3 +150,17 @@ def test_every_transmitter_is_silent_after_an_interruption(small_layout):
     now = round(air.now() * air.rate_hz)
     start, field = air.field(now, now + 10**6)
     assert not field[:, max(0, now - start) :].any()
+
+
+def test_a_person_is_asked_to_cable_a_real_bench_and_to_undo_that(make_rig):
+    rig, requests = make_rig(), []
+    radio = rig.layout.radio.model_copy(update={"driver": "usrp"})
+    bench = replace(rig.bench, layout=replace(rig.layout, radio=radio))
+    real = Rig(bench, rig.senders, requests.append)
+    measure_array(real, Reference(1, 10.0))
+    assert not requests
+    measure_array(real, Reference(1))
+    assert [request.split()[:3] for request in requests] == [
+        ["Cable", "tx", "1"],
+        ["Take", "the", "splitter"],
+    ]
