@@ -3,6 +3,7 @@
 import importlib
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -27,6 +28,22 @@ COMMANDS = {
 }
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"airsum {version('airsum')}")
+        raise typer.Exit
+
+
+def _top_level(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Holds the options that come before a command."""
+
+
 def build() -> typer.Typer:
     app = typer.Typer(
         help="Multi-task federated learning over the air, on radios or on an emulator.",
@@ -34,13 +51,11 @@ def build() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    app.callback()(lambda: None)
+    app.callback()(_top_level)
     for name, module in COMMANDS.items():
-        try:  # SCAFFOLD
-            app.command(name)(getattr(importlib.import_module(f"airsum.commands.{module}"), name))
-        except (ModuleNotFoundError, AttributeError):
-            continue
+        app.command(name)(getattr(importlib.import_module(f"airsum.commands.{module}"), name))
     return app
 
 

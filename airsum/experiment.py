@@ -150,7 +150,7 @@ def _explain(error: ErrorDetails) -> str:
     section = _section(location[:-1])
     if kind == "extra_forbidden" and section:
         name = str(location[-1])
-        homes = [path for path in _keys(Experiment, "") if path.rpartition(".")[2] == name]
+        homes = [path for path in setting_keys() if path.rpartition(".")[2] == name]
         misplaced = homes and not difflib.get_close_matches(name, section.model_fields, 1, 0.85)
         hint = f'Did you mean "{homes[0]}"?' if misplaced else nearest(name, section.model_fields)
         reason = f"there is no such key. {hint}"
@@ -187,10 +187,12 @@ def _section(location: Sequence[str | int]) -> type[BaseModel] | None:
     return model
 
 
-def _keys(model: type[BaseModel], prefix: str) -> Iterator[str]:
+def setting_keys(model: type[BaseModel] = Experiment, prefix: str = "") -> Iterator[str]:
+    """Every dotted key, with 0 for the place in a list."""
     for name, field in model.model_fields.items():
         if inner := _model_in(field.annotation):
-            yield from _keys(inner, f"{prefix}{name}.{'0.' * (inner is not field.annotation)}")
+            place = "0." * (inner is not field.annotation)
+            yield from setting_keys(inner, f"{prefix}{name}.{place}")
         else:
             yield prefix + name
 

@@ -163,7 +163,7 @@ class Recorder:
             "core:num_channels": layout.ports,
             "core:sha512": self._hash.hexdigest(),
             "core:recorder": "airsum",
-            "core:hw": "virtual " * radio.virtual + radio.driver,
+            "core:hw": "virtual " * radio.has_virtual_radios + radio.driver,
             "core:description": f"Round {notes.number}. A channel for each "
             + ("RF chain." if layout.analog else "antenna."),
             "core:extensions": [{"name": "airsum", "version": f"{FORMAT}.0.0", "optional": True}],

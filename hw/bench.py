@@ -26,6 +26,7 @@ from hw.interfaces import (
 )
 from hw.layout import Layout, RadioPlan
 from hw.plugins import load_plugin
+from hw.schema import is_plugin
 from hw.settings import REAL_BANKS
 from hw.wire import Endpoint
 
@@ -185,7 +186,9 @@ def open_site(layout: Layout, air_at: Endpoint | None = None) -> Iterator[Site]:
             transmitters, receivers = rack.transmitters, rack.receivers
         skipped = air.room.measured.skipped if air.room.measured else 0
         notes = [f"{skipped} rows of the channel file have gaps, and are skipped"] * bool(skipped)
-        world = RealWorld(air) if layout.radio.virtual else air
+        if layout.analog and is_plugin(layout.array.bank):
+            notes.append(f"an ideal emulated bank stands in for {layout.array.bank}")
+        world = RealWorld(air) if layout.radio.has_virtual_radios else air
         yield Site(layout, air, world, transmitters, receivers, server.endpoint, air, rack, notes)
 
 

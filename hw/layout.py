@@ -144,7 +144,7 @@ class Layout:
             name=f"{role} {index} ({details})" if details else f"{role} {index}",
             index=index,
             driver=driver,
-            virtual=self.radio.virtual,
+            virtual=self.radio.has_virtual_radios,
             address=unit.address or "",
             channels=channels,
             devices=devices,
@@ -227,15 +227,11 @@ class Layout:
                 raise InputError(f'radio.rx: "{address}" is listed twice. Give each radio its own.')
 
     def _check_emulated(self) -> None:
-        if self.radio.virtual and self.radio.driver == "emulated":
-            raise InputError(
-                'radio.virtual: it needs a real driver. Set driver = "pluto" or "usrp".'
-            )
         for plan in self.transmitters + self.receivers:
             if is_plugin(plan.driver):
                 raise InputError(f"radio.virtual: there is no virtual radio for {plan.driver}.")
         real_bank = self.array.bank in REAL_BANKS or is_plugin(self.array.bank)
-        if self.analog and real_bank and not (self.radio.virtual and self.array.bank in REAL_BANKS):
+        if self.analog and real_bank and not self.radio.has_virtual_radios:
             raise InputError(f'array.bank: "{self.array.bank}" cannot steer emulated radios.')
         self._check_virtual_plutos()
         for key in ("angles_deg", "path_loss_db"):

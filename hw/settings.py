@@ -109,6 +109,11 @@ class RadioSettings(Settings):
     fault: list[Fault] = Field([], description="Faults to inject into emulated radios.")
 
     @property
+    def has_virtual_radios(self) -> bool:
+        """A real driver runs against them. The emulated driver needs none."""
+        return self.virtual and self.driver != "emulated"
+
+    @property
     def on_air_emulator(self) -> bool:
         """No real radio takes part."""
         return self.driver == "emulated" or self.virtual

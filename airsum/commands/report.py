@@ -27,7 +27,7 @@ def report(
         ),
     ] = None,
 ) -> None:
-    """Write one offline HTML page for a run, or for several side by side."""
+    """Write an offline HTML page for one run or several."""
     from airsum import reporting
     from airsum.reporting.folder import FORMATS
 

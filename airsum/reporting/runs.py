@@ -119,7 +119,7 @@ def _bench(run: RunResult) -> list[str]:
     ]
     if not radio.on_air_emulator:
         return [*facts, f"driver {radio.driver.rpartition('/')[2]}"]
-    kind = f"virtual {radio.driver}" if radio.virtual else "emulated"
+    kind = f"virtual {radio.driver}" if radio.has_virtual_radios else "emulated"
     return [*facts, f"{kind} radios, {radio.profile}", f"{channel.model}, {channel.snr_db:g} dB"]
 
 

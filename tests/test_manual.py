@@ -1,0 +1,112 @@
+"""The manual and the examples, as a user would run them.
+
+``sh`` and ``python`` blocks are run, page by page. A ``python`` block that begins with a file name
+is saved under it. ``bash`` blocks need hardware, other hosts or many minutes, and are only parsed.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+
+import airsum
+from airsum import cli
+from airsum.experiment import setting_keys
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/**/*.toml"))
+ALWAYS_RUN = "quick-start.md", "python.md", "recording.md", "bench.md"
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def libiio(missing_driver):
+    from hw.drivers.libiio import load_iio
+
+    try:
+        load_iio()
+    except airsum.RadioError as error:
+        missing_driver(str(error))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if {"sh", "python"} & dict(blocks(p)).keys()], ids=lambda p: p.name
+)
+def test_a_page_runs(page, tmp_path, request):
+    if page.name not in ALWAYS_RUN and not request.config.getoption("--long"):
+        pytest.skip("needs --long")
+    if any("plutos.toml" in code for _, code in blocks(page)):
+        request.getfixturevalue("libiio")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    commands = []
+    for language, code in blocks(page):
+        if language == "python" and (named := re.match(r"# (\w+\.py)\n", code)):
+            (tmp_path / named[1]).write_text(code)
+            commands += [["pytest", named[1]]] * named[1].startswith("test_")
+        elif language in ("sh", "python") and not code.endswith("...\n"):
+            commands.append(["bash", "-ec", code] if language == "sh" else ["python", "-c", code])
+    for command in commands:
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{command[-1]}\n{done.stdout}\n{done.stderr}"
+
+
+@each_page
+def test_its_commands_and_settings_exist(page):
+    commands, keys = typer.main.get_command(cli.build()).commands, set(setting_keys())
+    for language, code in blocks(page):
+        if language == "toml":
+            assert tomllib.loads(code)
+        for line in re.findall(r"^airsum (.*)", code.replace("\\\n", ""), re.MULTILINE):
+            name, *words = shlex.split(line, comments=True)
+            options = {option for parameter in commands[name].params for option in parameter.opts}
+            assert {word for word in words if word.startswith("--")} <= options
+            named = re.findall(r"--(?:set|vary) ([\w.]+)=", line)
+            assert {re.sub(r"\.\d+\.", ".0.", key) for key in named} <= keys
+
+
+@each_page
+def test_its_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_setting_command_and_page_is_mentioned():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    names = {key.rpartition(".")[2] for key in setting_keys()}
+    assert not [name for name in names if not re.search(rf"[`.\n]{name}\b", manual)]
+    assert not [name for name in cli.COMMANDS if f"airsum {name}" not in manual]
+    assert not [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()]
+
+
+@pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: str(file.relative_to(ROOT)))
+def test_an_example_trains_on_virtual_radios(file, tmp_path, request, missing_driver):
+    experiment = airsum.load_experiment(file, {"radio.virtual": True, "rounds": 3})
+    if experiment.radio.driver == "pluto":
+        request.getfixturevalue("libiio")
+    if experiment.task[0].data == "fashion-mnist":
+        if not Path("/usr/share/datasets/fashion-mnist").exists():
+            missing_driver("install Debian's dataset-fashion-mnist")
+        experiment = experiment.replace({"rounds": 2, "task.0.local_steps": 5})
+    run = airsum.run(experiment, tmp_path, report=False)
+    for task, settings in zip(run.tasks.values(), experiment.task, strict=True):
+        assert (task.devices == settings.devices).all()
+        assert task.loss[-1] < task.loss[0]
