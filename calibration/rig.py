@@ -89,11 +89,9 @@ class Rig:
         trim_transmitters(self.link, lasting, [info.serial for info in self.transmitters.values()])
 
     @contextmanager
-    def using(
-        self, lasting: Lasting, lo_phase_deg: Sequence[Estimate] | None = None
-    ) -> Iterator[None]:
+    def using(self, lasting: Lasting) -> Iterator[None]:
         before = self.lasting
-        self.use(lasting, lo_phase_deg)
+        self.use(lasting)
         yield
         self.use(before)
 

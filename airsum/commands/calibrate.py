@@ -90,7 +90,7 @@ def calibrate(
         )
         _show_check(result, out, as_json)
         raise typer.Exit(0 if result.holds else 1)
-    existed = out.is_file()
+    updating = out.is_file() and not force
     calibration = calibrating.calibrate(
         experiment,
         out,
@@ -112,7 +112,7 @@ def calibrate(
         return
     for routine, sentence in sentences(calibration).items():
         print(f"{routine:<12} {sentence}")
-    print(f"{'Updated' if existed else 'Wrote'} {out} and {report} in {wall_s:.1f} s.")
+    print(f"{'Updated' if updating else 'Wrote'} {out} and {report} in {wall_s:.1f} s.")
 
 
 def _ask(request: str) -> None:

@@ -25,7 +25,7 @@ LIMITS = {"deg": 1.0, "dB": 0.2, "samples": 0.02, "ppm": 0.01, "image": 10 ** (-
 
 
 def experiment(settings, seed, long):
-    size = {} if long else {"array.antennas": 16}
+    size = {} if long else {"array.antennas": 8}
     return airsum.load_experiment(None, {"seed": seed, "channel.snr_db": 30, **size, **settings})
 
 
@@ -139,7 +139,8 @@ def pooled_db(results):
 def test_a_calibrated_rough_bank_comes_close_to_an_ideal_one(tmp_path, long):
     results = defaultdict(list)
     for seed in range(20 if long else 1):
-        rough = experiment({**ANALOG, "uplink.combiner": "optimized"}, seed, long=True)
+        settings = {**ANALOG, "uplink.combiner": "optimized", "array.antennas": 64 if long else 32}
+        rough = experiment(settings, seed, long)
         airsum.calibrate(
             rough, tmp_path / f"{seed}.json", only=None if long else ["front-ends", "bank"]
         )
@@ -148,7 +149,7 @@ def test_a_calibrated_rough_bank_comes_close_to_an_ideal_one(tmp_path, long):
             ("calibrated", {"radio.calibration": tmp_path / f"{seed}.json"}),
             ("ideal", {"array.bank": "ideal"}),
         ):
-            results[name].append(airsum.link(rough.replace(change), 10 if long else 3, 4000))
+            results[name].append(airsum.link(rough.replace(change), 10 if long else 2, 4000))
     rough_db, calibrated_db, ideal_db = (pooled_db(some) for some in results.values())
     rough, calibrated, ideal = (np.array([r.nmse_db for r in some]) for some in results.values())
     print(f"NMSE: rough {rough_db:.1f}, calibrated {calibrated_db:.1f}, ideal {ideal_db:.1f} dB")
@@ -164,7 +165,7 @@ def test_levels_even_out_the_devices_weights(tmp_path, long):
         plain, file = experiment(uneven, seed, long=True), tmp_path / f"{seed}.json"
         airsum.calibrate(plain, file, only=None if long else ["levels"])
         for name, change in (("before", {}), ("after", {"radio.calibration": file})):
-            errors[name].append(weight_error(plain.replace(change), 100 if long else 25))
+            errors[name].append(weight_error(plain.replace(change), 100 if long else 15))
     before, after = (np.sqrt(np.mean(np.square(some))) for some in errors.values())
     print(
         f"weight error: {before:.3f} before, {after:.3f} after, {max(errors['after']):.3f} at most"

@@ -14,16 +14,21 @@ def link_of(calibration, rig, events):
     return calibrated_link(calibration, rig.bench, fleet, rig.transmitters, events.append)
 
 
-def test_lo_phases_are_never_applied_from_a_file(make_rig):
+def test_lo_phases_are_applied_while_the_radios_stay_open_and_never_from_a_file(make_rig):
     rig = make_rig()
     calibration = calibrate_rig(rig, ["array"], Reference())
     lo_deg = np.array([phase.value for phase in calibration.momentary.lo_phase_deg])
-    link = link_of(calibration, rig, [])
-    with rig.reference(Reference()):
-        channels = attempt(link, [0], lambda: pilots(link, [0], 0)).reception.channels[..., 0]
-    gains = np.mean(channels / channels[:, :1], axis=0)
-    assert gains == pytest.approx(np.exp(1j * np.radians(lo_deg.repeat(2))), abs=0.02)
     assert np.abs(lo_deg).max() > 30
+
+    def gains(link):
+        with rig.reference(Reference()):
+            channels = attempt(link, [0], lambda: pilots(link, [0], 0)).reception.channels[..., 0]
+        return np.mean(channels / channels[:, :1], axis=0)
+
+    turns = np.exp(1j * np.radians(lo_deg.repeat(2)))
+    assert gains(link_of(calibration, rig, [])) == pytest.approx(turns, abs=0.02)
+    rig.use(calibration.lasting, calibration.momentary.lo_phase_deg)
+    assert gains(rig.link) == pytest.approx(np.ones(8), abs=0.02)
 
 
 @pytest.mark.parametrize(
