@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from airsum.claims import reproduce as reproduce
     from airsum.calibrating import calibrate as calibrate
     from airsum.calibrating import check_calibration as check_calibration
+    from airsum.claims import reproduce as reproduce
     from airsum.experiment import Experiment as Experiment
     from airsum.experiment import load_experiment as load_experiment
     from airsum.linktest import link as link

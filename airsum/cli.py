@@ -1,5 +1,6 @@
 """The ``airsum`` command: its sub-commands, and how errors and signals end it."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -60,6 +61,7 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # the default spends a quarter of the start-up on scanning imports
     # Unwinding the stack is what mutes the radios and closes the run folder.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
@@ -69,3 +71,5 @@ def main() -> None:
     except AirsumError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # or the interpreter's exit would scan all of torch

@@ -15,6 +15,7 @@ from dsp.sync import split_angles
 from dsp.threads import in_parallel
 
 _GROUPS_FOR_DELAY = 4
+_SYMBOLS_AT_ONCE = 110
 
 
 @dataclass(frozen=True)
@@ -93,21 +94,25 @@ class Reception:
         frame = self.frame
         out = np.empty((weights.shape[1], frame.payload, USED), np.complex64)
         firsts, cuts = frame.group_starts + frame.group_symbols, frame.cuts
-        weights = weights.astype(np.complex64)
+        weights, counts = weights.astype(np.complex64), np.diff(cuts)
 
-        def combine_block(block: int) -> None:
-            first, count = int(firsts[block]), int(cuts[block + 1] - cuts[block])
-            parts = (
-                weights[block, :, ports] @ self._aligned(radio, np.array([first]), count)
-                for radio, ports in enumerate(self._ports)
-            )
-            mixed = next(parts)
-            for part in parts:
-                mixed += part
-            numbers = frame.first_turn + first + np.arange(count)
-            out[:, cuts[block] : cuts[block + 1]] = demodulate(mixed, numbers)
+        def combine_blocks(blocks: Int) -> None:
+            numbers = np.concatenate([firsts[b] + np.arange(counts[b]) for b in blocks])
+            mixed = np.empty((len(out), len(numbers) * SYMBOL), np.complex64)
+            targets = np.split(mixed, (cuts[blocks[1:]] - cuts[blocks[0]]) * SYMBOL, axis=1)
+            for radio, ports in enumerate(self._ports):
+                aligned = self._aligned(radio, numbers[:1], int(numbers[-1] + 1 - numbers[0]))
+                for block, target in zip(blocks, targets, strict=True):
+                    part = aligned[:, (firsts[block] - numbers[0]) * SYMBOL :][:, : target.shape[1]]
+                    if radio:
+                        target += weights[block, :, ports] @ part
+                    else:
+                        np.matmul(weights[block, :, ports], part, out=target)
+            symbols = demodulate(mixed, frame.first_turn + numbers)
+            out[:, cuts[blocks[0]] : cuts[blocks[-1] + 1]] = symbols
 
-        in_parallel(combine_block, range(frame.groups - 1))
+        jobs = min(len(counts), max(2, frame.payload // _SYMBOLS_AT_ONCE))
+        in_parallel(combine_blocks, np.array_split(np.arange(len(counts)), jobs))
         return out
 
     def spectrum_db(self) -> Float:

@@ -10,6 +10,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _NAME = "dsp-worker"
+_WORTH_A_THREAD = 1 << 15
 
 
 def cores() -> int:
@@ -28,9 +29,15 @@ def self_reliant_thread(target: Callable[[], None], name: str) -> Thread:
     return Thread(target=target, name=f"{_NAME}-{name}", daemon=True)
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """``[work(item) for item in items]``. Calls from inside ``work`` stay on their thread."""
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], samples: int = _WORTH_A_THREAD
+) -> list[Result]:
+    """``[work(item) for item in items]``. Calls from inside ``work`` stay on their thread.
+
+    Args:
+        samples: About how many each item handles. Small items would only fight for the interpreter.
+    """
     items = list(items)
-    if len(items) < 2 or current_thread().name.startswith(_NAME):
+    if len(items) < 2 or samples < _WORTH_A_THREAD or current_thread().name.startswith(_NAME):
         return [work(item) for item in items]
     return list(_pool(os.getpid()).map(work, items))

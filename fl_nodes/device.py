@@ -12,7 +12,7 @@ import numpy as np
 from calibration.link.orders import Sender
 from dsp.arrays import Float
 from dsp.errors import AirsumError, InputError, RadioError
-from dsp.noise import complex_normal, stream
+from dsp.noise import add_noise, stream
 from dsp.normalize import moments, normalize
 from dsp.spreading import Spreader
 from fl_nodes import protocol
@@ -39,7 +39,9 @@ class TestVectors:
 
     def update(self, model: Float, round: int) -> Float:
         rng = stream(self._seed, "test vector", self._device, round)
-        return complex_normal(rng, (-(-self.length // 2),), 2.0).view(np.float32)[: self.length]
+        pairs = np.zeros((1, -(-self.length // 2)), np.complex64)
+        add_noise(pairs, rng, 2.0)
+        return pairs[0].view(np.float32)[: self.length]
 
 
 class DeviceProcess:

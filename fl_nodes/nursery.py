@@ -45,11 +45,13 @@ def fresh_interpreter(arguments: Sequence[str], stdout: int) -> subprocess.Popen
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
     # Without it, a user's torch.cuda.is_available() starts CUDA, which no fork can then use.
     forkable = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    # glibc would hand each round's arrays back to the kernel, and fault them in again.
+    heap = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 26)}
     return subprocess.Popen(
         [sys.executable, "-P", "-u", *arguments],
         stdin=subprocess.PIPE,
         stdout=stdout,
-        env=os.environ | threads | forkable | {"PYTHONPATH": path},
+        env=heap | os.environ | threads | forkable | {"PYTHONPATH": path},
         start_new_session=True,  # Ctrl-C reaches the caller alone, which ends things in order
     )
 
@@ -93,7 +95,9 @@ def _cut(timeout_s: float | None) -> bool:
 
 
 def _main() -> None:
-    from dsp.noise import complex_normal, stream
+    gc.disable()  # imports make much that lasts, and no garbage to speak of
+    from dsp.frame import Frame
+    from dsp.noise import add_noise, stream
     from dsp.resample import resample
     from fl_nodes.device import DeviceProcess
     from fl_nodes.protocol import Failed
@@ -102,15 +106,17 @@ def _main() -> None:
     training = "training" in sys.argv
     if training:
         from fl_nodes.learning.learner import preload
-    resample(complex_normal(stream(0), (1, 1)), 1)  # load the compiled kernels once, for all
+    # Load the kernels and the tables once, for all.
+    add_noise(resample(Frame(0, 1, 1).preamble()[None], 64), stream(0), 1)
     if not (line := sys.stdin.buffer.readline()):
         return
     brief = msgspec.json.decode(line, type=_Brief)
     federation = Federation.model_validate_json(brief.federation)
-    if training:
+    if training:  # only now, when the server has downloaded whatever is needed
         with suppress(Exception):  # each device meets the same error, and reports it
             preload(federation.task, federation.seed)
     gc.freeze()  # or each child's collector would touch, and so copy, the shared pages
+    gc.enable()
     children: dict[int, RadioPlan] = {}
     for plan in brief.plans:
         if pid := os.fork():

@@ -25,9 +25,10 @@ from dsp.presence import likeness
 from dsp.states import nearest_state, select_states
 from fl_nodes.receiver import Receiver
 
-_CAPTURE_SAMPLES = 1 << 23
-"""Over all ports. It bounds the memory that a burst takes, whatever the model and the array."""
-_LONGEST_BURST = 1 << 19
+_CAPTURE_SAMPLES, _SENT_SAMPLES = 1 << 23, 1 << 24
+"""Over all ports, and all devices. They bound a burst's memory, whatever the model's size."""
+_LONGEST_BURST = 1 << 21
+_LONGEST_S = 2.0
 _LONGEST_UNLOCKED_S = 0.135
 """Crystals drift, and only the end of a burst brings a new correction."""
 _LEAST_LIKENESS = 0.4
@@ -76,9 +77,12 @@ class Uplink:
             self._sounder = Sounder(
                 link, self._codes.reshape(len(layout.tasks), layout.elements, -1)
             )
-        samples = min(_CAPTURE_SAMPLES // layout.ports, _LONGEST_BURST)
-        if not link.locked:
-            samples = min(samples, round(_LONGEST_UNLOCKED_S * link.rate_hz))
+        samples = min(
+            _CAPTURE_SAMPLES // layout.ports,
+            _SENT_SAMPLES // len(layout.devices),
+            _LONGEST_BURST,
+            round((_LONGEST_S if link.locked else _LONGEST_UNLOCKED_S) * link.rate_hz),
+        )
         self._block = max(1, round(self._settings.pilot_spacing_s * link.rate_hz / SYMBOL))
         bursts = math.ceil(receiver.symbols / max(self._block, samples // SYMBOL * 7 // 8))
         self._cuts = np.arange(bursts + 1) * receiver.symbols // bursts

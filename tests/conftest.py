@@ -10,7 +10,7 @@ from hw.settings import ArraySettings, RadioSettings
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--long", action="store_true", help="run the endurance tests at full size, for minutes"
+        "--long", action="store_true", help="run the slow tests at full size, for many minutes"
     )
     parser.addoption(
         "--bench",
@@ -50,3 +50,9 @@ def make_layout():
         return layout
 
     return make
+
+
+@pytest.fixture(scope="session")
+def long(request):
+    """Whether to run at full size."""
+    return request.config.getoption("--long")

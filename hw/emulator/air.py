@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from dsp.arrays import Complex
+from dsp.threads import in_parallel
 from hw.emulator.bank import EmulatedBank
 from hw.emulator.chains import RxChains, TxChains
 from hw.emulator.channel import ChannelModel
@@ -137,14 +138,21 @@ class Air:
         start = max(span.start, min((first for _, first, _ in heard), default=span.start))
         stop = min(span.stop, max((first + len(x) for _, first, x in heard), default=span.start))
         field = np.empty((len(self.layout.devices), stop - start), np.complex64)
-        filled = [0] * len(field)  # each row is written once, but where its emissions overlap
-        for device, first, samples in sorted(heard, key=lambda emission: emission[1]):
-            part, at = samples[max(0, start - first) : stop - first], max(0, first - start)
-            row, overlap = field[device], min(max(0, filled[device] - at), len(part))
-            row[filled[device] : at] = 0
-            row[at : at + overlap] += part[:overlap]
-            row[at + overlap : at + len(part)] = part[overlap:]
-            filled[device] = max(filled[device], at + len(part))
-        for row, end in zip(field, filled, strict=True):
-            row[end:] = 0
+
+        def fill(device: int) -> None:
+            """Each sample is written once, but where the device's emissions overlap."""
+            row, filled = field[device], 0
+            for first, samples in sorted(by_device[device], key=lambda emission: emission[0]):
+                part, at = samples[max(0, start - first) : stop - first], max(0, first - start)
+                overlap = min(max(0, filled - at), len(part))
+                row[filled:at] = 0
+                row[at : at + overlap] += part[:overlap]
+                row[at + overlap : at + len(part)] = part[overlap:]
+                filled = max(filled, at + len(part))
+            row[filled:] = 0
+
+        by_device: list[list[tuple[int, Complex]]] = [[] for _ in field]
+        for device, first, samples in heard:
+            by_device[device].append((first, samples))
+        in_parallel(fill, range(len(field)), field.shape[1])
         return start, field

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 RX_LEVEL = 0.15
 """ADC amplitude over DAC amplitude, at the planned gains and unit channel gain."""
-_CHUNK_SAMPLES = 1 << 17
+_CHUNK_SAMPLES = 1 << 18
 
 
 @dataclass
@@ -196,7 +196,7 @@ class RxChains(_Chains):
             at, stop, inputs = piece
             out[:, at:stop] = self._render(inputs, first + at, stop - at)
 
-        in_parallel(render, pieces)
+        in_parallel(render, pieces, out.size // max(1, len(pieces)))
         return out
 
     def _render(self, inputs: Inputs, first: int, count: int) -> Complex:

@@ -53,7 +53,10 @@ class Propagation:
         blocks = sliding_window_view(padded, size, axis=1)[:, ::step]
         bins = self._response @ fft.fft(blocks.transpose(2, 0, 1), axis=0)
         kept = fft.ifft(bins.transpose(1, 2, 0))[..., self.history :]
-        return np.ascontiguousarray(kept.reshape(len(kept), -1)[:, :length])
+        out, whole = np.empty((len(kept), length), np.complex64), length // step
+        out[:, : whole * step].reshape(len(out), whole, step)[:] = kept[:, :whole]
+        out[:, whole * step :] = kept[:, -1, : length % step]
+        return out
 
 
 def delay_profile(taps: int, spread_samples: float) -> Float:

@@ -88,9 +88,3 @@ def shell(tmp_path):
     shell = Shell(tmp_path)
     yield shell
     shell.close()
-
-
-@pytest.fixture
-def long(request):
-    """Whether to run at full size."""
-    return request.config.getoption("--long")

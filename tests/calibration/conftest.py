@@ -7,12 +7,6 @@ from calibration.rig import open_rig
 from hw.interfaces import Reference
 
 
-@pytest.fixture
-def long(request):
-    """Whether to run at full size."""
-    return request.config.getoption("--long")
-
-
 @pytest.fixture(scope="session")
 def small_layout(make_layout):
     """Two tasks on eight antennas, with real front ends on one clock, at 30 dB."""
