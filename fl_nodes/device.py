@@ -41,7 +41,7 @@ class TestVectors:
         rng = stream(self._seed, "test vector", self._device, round)
         pairs = np.zeros((1, -(-self.length // 2)), np.complex64)
         add_noise(pairs, rng, 2.0)
-        return pairs[0].view(np.float32)[: self.length]
+        return pairs.view(np.float32)[0, : self.length]
 
 
 class DeviceProcess:

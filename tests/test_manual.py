@@ -108,5 +108,5 @@ def test_an_example_trains_on_virtual_radios(file, tmp_path, request, missing_dr
         experiment = experiment.replace({"rounds": 2, "task.0.local_steps": 5})
     run = airsum.run(experiment, tmp_path, report=False)
     for task, settings in zip(run.tasks.values(), experiment.task, strict=True):
-        assert (task.devices == settings.devices).all()
+        assert (task.devices == (settings.devices_per_round or settings.devices)).all()
         assert task.loss[-1] < task.loss[0]
