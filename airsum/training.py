@@ -172,15 +172,17 @@ def _train(
                 folder.append([], [*events, EventLine(number, "stopped", reason)])
             raise
         short = server.short_tasks(server.roster.connected)
-        for name, last_update in updated.items():
-            if last_update < number and (name in short or number - last_update >= patience):
-                cause = (
-                    f" The last error was: {server.roster.failure}" if server.roster.failure else ""
-                )
-                return (
-                    f"task {name} was not updated after round {last_update}. See its events.{cause}"
-                )
+    for name, last_update in updated.items():
+        if last_update < number and (name in short or number - last_update >= patience):
+            return f"task {name} was not updated after round {last_update}{_cause(folder)}"
     return None
+
+
+def _cause(folder: RunFolder) -> str:
+    for kinds in ("failed", "not-finite"), ("round-lost", "left-out", "slow", "left"):
+        if found := [event for event in folder.events() if event.kind in kinds]:
+            return f". In round {found[-1].round}: {found[-1].message}"
+    return ""
 
 
 def _lines(

@@ -16,6 +16,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from dsp.combiners import BUILT_IN, Scene
+from dsp.noise import complex_normal
+from dsp.states import uniform_states
+
 FREE = "--set radio.profile=free-running"
 ANALOG = "--set radio.profile=shared-clock --set array.mode=analog"
 PLUTOS = f"small.toml {FREE} --set radio.driver=pluto --set radio.virtual=true"
@@ -89,7 +93,22 @@ def measure(command: str, folder: Path) -> tuple[float, float, str]:
     return seconds, peak_mb, note
 
 
+def search_s() -> float:
+    """The median time in which ``optimized`` finds the built-in array's phases for one channel."""
+    rng, task_of, times = np.random.default_rng(0), np.repeat([0, 1], 4), []
+    states = np.tile(uniform_states(3), (64, 1))
+    for _ in range(100):
+        channels = complex_normal(rng, (1, 64, 8))
+        sums = channels.reshape(1, 64, 2, 4).sum(axis=3)
+        scene = Scene(sums, channels, task_of, np.ones(8), 0.01, "real", states=states)
+        started_s = time.perf_counter()
+        BUILT_IN["optimized"].steer(scene)
+        times.append(time.perf_counter() - started_s)
+    return float(np.median(times))
+
+
 def main(words: list[str]) -> None:
+    print(f"optimized finds its phases in {search_s() * 1000:.1f} ms\n")
     print("| airsum | time | memory | a trial |\n" + "| --- " * 4 + "|")
     with tempfile.TemporaryDirectory() as name:
         write_inputs(Path(name))

@@ -35,7 +35,9 @@ class FedAvg:
         for task, result in enumerate(outcome.tasks):
             if result.estimate is None:
                 self._on_event(
-                    Event("skipped", f"{self._names[task]} had too few devices, and waits")
+                    Event(
+                        "skipped", f"{self._names[task]} got too few updates, and keeps its model"
+                    )
                 )
                 continue
             try:

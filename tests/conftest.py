@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from dsp.errors import RadioError
+from hw.drivers.libiio import load_iio
 from hw.emulator.settings import ChannelSettings
 from hw.layout import Layout
 from hw.settings import ArraySettings, RadioSettings
@@ -56,3 +58,12 @@ def make_layout():
 def long(request):
     """Whether to run at full size."""
     return request.config.getoption("--long")
+
+
+@pytest.fixture(scope="session")
+def adi(missing_driver):
+    """pyadi-iio, on a libiio that works."""
+    try:
+        return load_iio().adi
+    except RadioError as error:
+        missing_driver(str(error))

@@ -31,16 +31,6 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.fixture
-def libiio(missing_driver):
-    from hw.drivers.libiio import load_iio
-
-    try:
-        load_iio()
-    except airsum.RadioError as error:
-        missing_driver(str(error))
-
-
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if {"sh", "python"} & dict(blocks(p)).keys()], ids=lambda p: p.name
 )
@@ -48,7 +38,7 @@ def test_a_page_runs(page, tmp_path, request):
     if page.name not in ALWAYS_RUN and not request.config.getoption("--long"):
         pytest.skip("needs --long")
     if any("plutos.toml" in code for _, code in blocks(page)):
-        request.getfixturevalue("libiio")
+        request.getfixturevalue("adi")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     commands = []
@@ -101,7 +91,7 @@ def test_every_setting_command_and_page_is_mentioned():
 def test_an_example_trains_on_virtual_radios(file, tmp_path, request, missing_driver):
     experiment = airsum.load_experiment(file, {"radio.virtual": True, "rounds": 3})
     if experiment.radio.driver == "pluto":
-        request.getfixturevalue("libiio")
+        request.getfixturevalue("adi")
     if experiment.task[0].data == "fashion-mnist":
         if not Path("/usr/share/datasets/fashion-mnist").exists():
             missing_driver("install Debian's dataset-fashion-mnist")

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -106,3 +107,14 @@ def test_bad_options_are_refused_before_any_radio_opens(monkeypatch, settings, o
     monkeypatch.delattr("airsum.calibrating.open_rig")
     with pytest.raises(airsum.InputError, match=reason):
         airsum.calibrate(airsum.load_experiment(None, settings), **options)
+
+
+def test_a_stored_file_of_version_1_still_holds_and_still_helps():
+    """The file is never written again: it stands for what users have kept."""
+    file = Path(__file__).with_name("stored") / "cal-1.json"
+    bench = {"task": [{"data": "digits", "devices": 2}], "uplink.combiner": "optimized"}
+    bench |= {"array": {"antennas": 4, "bits": 2, "mode": "analog", "bank": "rough"}}
+    experiment = airsum.load_experiment(None, bench | {"radio.profile": "shared-clock"})
+    assert airsum.check_calibration(experiment, file).holds
+    calibrated = experiment.replace({"radio.calibration": file})
+    assert airsum.link(calibrated, 10, 200).nmse_db < airsum.link(experiment, 10, 200).nmse_db - 2

@@ -9,7 +9,6 @@ import pytest
 import airsum
 import hw.virtual.uhd
 from airsum.checkup import examine
-from hw.drivers.libiio import load_iio
 from hw.emulator.air import Air
 
 B210S = Path(__file__).parents[2] / "examples" / "b210-shared-clock.toml"
@@ -26,14 +25,6 @@ def findings(source=None, changes=None, transmit=False):
 
 def having(status, found):
     return {name: finding.message for name, finding in found.items() if finding.status == status}
-
-
-@pytest.fixture
-def libiio(missing_driver):
-    try:
-        load_iio()
-    except airsum.RadioError as error:
-        missing_driver(str(error))
 
 
 @pytest.fixture
@@ -68,7 +59,7 @@ def test_a_sound_bench_is_described_without_transmitting(radiated):
 
 
 @pytest.mark.parametrize("transmit", [False, True])
-def test_plutos_transmit_only_when_asked(libiio, radiated, transmit):
+def test_plutos_transmit_only_when_asked(adi, radiated, transmit):
     found = findings(None, PLUTOS, transmit)
     assert not having("failed", found) and radiated == ({0, 1} if transmit else set())
     assert {"firmware", "frequency range", "gain range", "clock"} <= found["rx 0"].details.keys()

@@ -100,3 +100,11 @@ def test_a_run_from_a_later_release_is_refused(tmp_path):
     (folder / "run.json").write_text('{"format": 2}')
     with pytest.raises(airsum.InputError, match="Upgrade airsum"):
         airsum.load_run(folder)
+
+
+def test_a_task_that_diverges_is_named_and_the_other_goes_on(tmp_path):
+    with pytest.raises(airsum.AirsumError, match=r"digits was not updated .* NaN or infinity"):
+        train(tmp_path, SHORT | {"rounds": 20, "task.0.learning_rate": 1000})
+    run = airsum.load_run(tmp_path)
+    assert all(np.isfinite(array).all() for array in run.model("digits").values())
+    assert run.tasks["breast-cancer"].accuracy[-1] > 0.9

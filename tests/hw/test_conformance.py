@@ -12,7 +12,6 @@ from airsum.testing import open_all
 from dsp import ranging
 from dsp.states import nearest_state
 from hw.bench import check_serials, open_transmitter
-from hw.drivers.libiio import load_iio
 
 SMALL = {"task": [{"name": name, "data": "digits", "devices": 2} for name in "ab"]}
 SMALL |= {"array.antennas": 4, "channel.snr_db": 30, "channel.fading": "static"}
@@ -42,7 +41,7 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="module")
-def rig(request, missing_driver):
+def rig(request):
     if request.param == "bench":
         if hasattr(request.config, "workerinput"):
             pytest.fail("a radio opens in one process only, so run --bench without -n")
@@ -50,10 +49,7 @@ def rig(request, missing_driver):
     else:
         experiment = airsum.load_experiment(None, SMALL | BACKENDS[request.param])
         if experiment.radio.driver == "pluto":
-            try:
-                load_iio()
-            except airsum.RadioError as error:
-                missing_driver(str(error))
+            request.getfixturevalue("adi")
     with open_all(experiment) as rig:
         yield rig
 

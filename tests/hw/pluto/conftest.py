@@ -4,19 +4,9 @@ from functools import cached_property
 
 import pytest
 
-from dsp.errors import RadioError
 from hw.bench import open_site, open_transmitter
-from hw.drivers.libiio import load_iio
 from hw.emulator.air import Air
 from hw.virtual.iiod.rack import Rack
-
-
-@pytest.fixture(scope="session")
-def adi(missing_driver):
-    try:
-        return load_iio().adi
-    except RadioError as error:
-        missing_driver(str(error))
 
 
 @pytest.fixture
