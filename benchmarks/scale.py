@@ -115,7 +115,8 @@ def main(words: list[str]) -> None:
         for command in COMMANDS:
             if not words or any(word in command for word in words):
                 seconds, peak_mb, note = measure(command, Path(name))
-                print(f"| `{command}` | {seconds:.2f} s | {peak_mb:.0f} MB | {note} |", flush=True)
+                memory = f"{peak_mb:.0f} MB" * (seconds > 0.5)  # or it was barely looked at
+                print(f"| `{command}` | {seconds:.2f} s | {memory} | {note} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,9 +35,7 @@ class FedAvg:
         for task, result in enumerate(outcome.tasks):
             if result.estimate is None:
                 self._on_event(
-                    Event(
-                        "skipped", f"{self._names[task]} got too few updates, and keeps its model"
-                    )
+                    Event("skipped", f"{self._names[task]} has too few updates, and waits")
                 )
                 continue
             try:

@@ -80,12 +80,12 @@ class EmulatedBank:
         While a step settles, the weights are halfway between the old and the new.
         """
         settle = round(self.info.settle_s * self._rate_hz)
-        pieces = [(0, self._weights(self.codes))]
-        for start, codes in self._steps:
-            weights = self._weights(codes)
+        first, *later = self._weights(np.array([self.codes, *(codes for _, codes in self._steps)]))
+        pieces = [(0, first)]
+        for (start, _), weights in zip(self._steps, later, strict=True):
             pieces += [(start, (pieces[-1][1] + weights) / 2), (start + settle, weights)]
         return pieces
 
     def _weights(self, codes: Int) -> Complex:
-        chosen = np.take_along_axis(self.states, codes[..., None], -1)[..., 0]
-        return np.asarray(chosen * self.amplitudes / np.sqrt(codes.shape[1]), np.complex64)
+        chosen = np.take_along_axis(self.states[None], codes[..., None], -1)[..., 0]
+        return np.asarray(chosen * self.amplitudes / np.sqrt(codes.shape[2]), np.complex64)

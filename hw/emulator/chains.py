@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 RX_LEVEL = 0.15
 """ADC amplitude over DAC amplitude, at the planned gains and unit channel gain."""
 _CHUNK_SAMPLES = 1 << 18
+"""Over all the rows that are worked on at once, so that they stay in the cache."""
 
 
 @dataclass
@@ -185,7 +186,8 @@ class RxChains(_Chains):
         field, gains = air.field(*span), self._gains() * RX_LEVEL
         steps = air.bank.timeline() if air.bank else [(0, None)]
         starts = [min(at, count) for at, _ in steps]
-        size = max(1024, _CHUNK_SAMPLES // len(gains))
+        transformed = len(air.layout.devices) if air.channel.paths.shape[1] > 1 else 0
+        size = max(1024, _CHUNK_SAMPLES // (len(gains) + transformed))
         pieces = []
         for start, stop, (_, weights) in zip(starts, [*starts[1:], count], steps, strict=True):
             inputs = Inputs(air, field, self.ports, weights, gains)
