@@ -5,6 +5,7 @@ metadata is written last, so a round is either recorded whole or not at all.
 """
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -127,7 +128,8 @@ class Recorder:
             if task.exact is not None:
                 arrays[f"exact.{index}"] = task.exact
         write_atomically(stem.with_suffix(".safetensors"), safetensors.numpy.save(arrays))
-        with writing(stem):
+        with writing(stem), self._draft.open("ab") as file:
+            os.fsync(file.fileno())  # the checkpoint that follows vouches for it
             self._draft.replace(stem.with_suffix(".sigmf-data"))
         notes = _RoundNotes(
             number=self._round,
