@@ -77,9 +77,10 @@ def open_server(
         server = Server(federation, welcome.lengths, roster, bench, nursery, on_event)
         server.gather()
         if bench and receiver:
-            link = Link(bench, roster)
             if calibration:
                 link = calibrated_link(calibration, bench, roster, roster.infos, on_event)
+            else:
+                link = Link(bench, roster)
             server.uplink = Uplink(link, receiver, recorder)
         yield server
 
@@ -107,15 +108,16 @@ class Server:
         if self.bench:
             self.bench.world.begin_round(number)
         reports, updates = self._train(number, models, wanted)
-        transfer = self._transmit(number, reports) if self.uplink else None
-        heard = transfer.heard if transfer else [] if self.uplink else reports.senders
+        transfer, heard, lost = None, reports.senders, False
+        if self.uplink:
+            transfer = self._transmit(number, reports)
+            heard = transfer.heard if transfer else []
+            lost = not transfer and bool(reports.senders)
 
         def aggregate(task: int) -> Aggregate:
             figures = self._figures(task, reports, transfer)
             count = int(reports.summed(task, heard).sum())
-            if count < self.federation.task[task].min_devices or (
-                self._lost_rounds and reports.senders
-            ):
+            if lost or count < self.federation.task[task].min_devices:
                 return Aggregate(0, None, None, figures)
             exact = _weighted_mean(updates, reports.weights(task, heard)) if updates else None
             if not self.uplink:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from calibration.link.orders import Fleet, Order, Trim
 from calibration.link.state import BadBurst, DeviceClock, LinkState, Tally
-from dsp.arrays import Complex, Float
+from dsp.arrays import Complex
 from dsp.cleaning import SILENCE
 from dsp.errors import LinkError
 from dsp.frame import Frame
@@ -51,10 +51,10 @@ class Link:
         trims: By device, the serial of the radio that was calibrated, and what it must undo.
     """
 
-    def __init__(self, bench: Bench, fleet: Fleet, levels: Float | None = None) -> None:
+    def __init__(self, bench: Bench, fleet: Fleet) -> None:
         self.bench, self.fleet, self.layout = bench, fleet, bench.layout
         self.rate_hz, self.carrier_hz = bench.layout.radio.sample_rate_hz, bench.layout.frequency_hz
-        self.levels = np.ones(len(self.layout.devices)) if levels is None else levels
+        self.levels = np.ones(len(self.layout.devices))
         self.dither_rad = np.zeros(len(self.layout.devices))
         self.trims: dict[int, tuple[str, Trim]] = {}
         self.state, self.tally = LinkState(), Tally()

@@ -4,25 +4,20 @@ import numpy as np
 import pytest
 
 from calibration.procedure import calibrate_rig, choose_routines
-from dsp.errors import RadioError
-from hw.drivers.libiio import load_iio
 from hw.interfaces import Reference
 
 
-def virtual(driver, missing_driver, **more):
-    try:
-        if driver == "pluto":
-            load_iio()
-    except RadioError as error:
-        missing_driver(str(error))
+def virtual(driver, request, **more):
+    if driver == "pluto":
+        request.getfixturevalue("adi")
     return {"driver": driver, "virtual": True, **more}
 
 
 @pytest.mark.parametrize(
     ("driver", "profile"), [("pluto", "free-running"), ("usrp", "shared-clock")]
 )
-def test_every_routine_runs_on_virtual_radios(make_rig, missing_driver, driver, profile):
-    radio = virtual(driver, missing_driver, profile=profile)
+def test_every_routine_runs_on_virtual_radios(make_rig, request, driver, profile):
+    radio = virtual(driver, request, profile=profile)
     rig = make_rig((1, 1), array={"antennas": 4}, radio=radio)
     routines = choose_routines(rig.layout, None, Reference(), False)
     calibration, air = calibrate_rig(rig, routines, Reference()), rig.bench.emulator
@@ -34,10 +29,10 @@ def test_every_routine_runs_on_virtual_radios(make_rig, missing_driver, driver, 
     assert calibration.momentary.stability.analog_works == (profile == "shared-clock")
 
 
-def test_the_virtual_phaser_shows_its_elements(make_rig, missing_driver, long):
+def test_the_virtual_phaser_shows_its_elements(make_rig, request, long):
     """Its 128 states take hundreds of captures, so they are measured with ``--long`` only."""
     array = {"mode": "analog", "bank": "phaser"}
-    rig = make_rig((2, 2) if long else (1, 1), array=array, radio=virtual("pluto", missing_driver))
+    rig = make_rig((2, 2) if long else (1, 1), array=array, radio=virtual("pluto", request))
     states = rig.bench.emulator.bank.states
     states[0, 2] *= 0.5j
     routines = choose_routines(rig.layout, None if long else ["array"], Reference(), False)
