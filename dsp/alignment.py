@@ -10,13 +10,15 @@ from dsp.arrays import Complex, Float, Int
 from dsp.cleaning import SILENCE
 from dsp.detect import find_preambles
 from dsp.frame import Frame
-from dsp.kernels import SEGMENT
 from dsp.ofdm import demodulate
-from dsp.resample import knots, warp
+from dsp.resample import filter_bank
+from dsp.resample_kernels import SEGMENT, TILE, add_runs, retime
+from dsp.signals import Signals, add_sources
 from dsp.threads import in_parallel
 
 SAMPLES_AT_ONCE = 1 << 19
 """Work is cut into pieces of this many samples over all ports, which stay in the cache."""
+_PORTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -77,26 +79,52 @@ class Alignment:
         ends = np.cumsum([len(samples) for samples in self.captures]).tolist()
         return [slice(end - len(c), end) for c, end in zip(self.captures, ends, strict=True)]
 
-    def runs(self, firsts: Int, symbols: int, radios: Sequence[int] | None = None) -> Complex:
+    @cached_property
+    def _signals(self) -> Signals:
+        """Each port's capture is a source. On exact clocks its frame begins at sample zero."""
+        rows = (row for samples in self.captures for row in samples)
+        firsts = (-self.starts.astype(int) * self.clocks.exact).tolist()
+        return Signals(zip(range(len(firsts)), firsts, rows, strict=True))
+
+    @cached_property
+    def _port_clocks(self) -> Float:
+        """Each port has its start, its step and its frequency, as `retime` takes them."""
+        of_radios = np.column_stack([1 + self.clocks.errors, -self.clocks.offsets])
+        return np.column_stack([self.starts, of_radios.repeat(list(map(len, self.captures)), 0)])
+
+    def runs(self, firsts: Int, symbols: int, ports: slice = slice(0, None)) -> Complex:
         """Return so many symbols' samples from each of ``firsts``, ``(ports, runs, samples)``."""
-        radios = range(len(self.captures)) if radios is None else radios
-        count, origins = symbols * self.frame.symbol_samples, firsts * self.frame.symbol_samples
-        if self.clocks.exact and len(radios) == len(firsts) == 1:  # then nothing need be copied
-            first = int(self.starts[self.ports[radios[0]].start]) + origins[0]
-            return self.captures[radios[0]][:, None, first : first + count]
-        rows, at = sum(len(self.captures[r]) for r in radios), np.add.outer(origins, knots(count))
-        runs, row = np.empty((rows, len(firsts), at.shape[1] * SEGMENT), np.complex64), 0
-        at, shifts = at.ravel(), (-self.clocks.offsets).tolist()
-        for radio in radios:
-            samples, starts = self.captures[radio], self.starts[self.ports[radio], None]
-            own, row = runs[row : row + len(samples)], row + len(samples)
+        table, count = self._signals.table[ports], symbols * self.frame.symbol_samples
+        room = -(-count // SEGMENT) * SEGMENT
+        runs = np.zeros((len(table), len(firsts), room), np.complex64)
+        rails = runs.reshape(len(table), -1).view(np.float32)
+        for run, first in enumerate((firsts * self.frame.symbol_samples).tolist()):
             if self.clocks.exact:
-                for run, first in enumerate(int(starts[0, 0]) + origins):
-                    own[:, run, :count] = samples[:, first : first + count]
+                add_sources(table, first, count, ports.start, rails, run * room)
             else:
-                positions, shift = starts + (1 + self.clocks.errors[radio]) * at, shifts[radio]
-                warp(samples, own[0].size, positions, shift * at, shift, own.reshape(len(own), -1))
+                clocks = self._port_clocks[ports]
+                retime(table, clocks, first, count, filter_bank(), rails, run * room)
         return runs[..., :count]
+
+    def mixed(self, weights: Complex, firsts: Int, symbols: Int) -> Complex:
+        """Mix the ports over some runs of symbols, and return the runs end to end.
+
+        Args:
+            weights: Each run has its own, ``(runs, outputs, ports)``.
+            firsts, symbols: Each run begins at this symbol, and has so many.
+        """
+        table, size = self._signals.table, self.frame.symbol_samples
+        if (weights.shape[0], weights.shape[2]) != (len(firsts), len(table)):
+            raise ValueError(f"{len(table)} ports cannot take weights of shape {weights.shape}")
+        out = np.zeros((weights.shape[1], size * int(symbols.sum())), np.complex64)
+        tile = np.empty((_PORTS_AT_ONCE, TILE), np.complex64)
+        rows = Signals.of_rows([tile])
+        add_runs(
+            *(table, self._port_clocks[: 0 if self.clocks.exact else None], filter_bank()),
+            *(np.ascontiguousarray(weights, np.complex64), firsts * size, symbols * size),
+            *(tile.view(np.float32), rows.table, out.view(np.float32)),
+        )
+        return out
 
     def symbols(self, firsts: Int, count: int) -> Complex:
         """Demodulate so many symbols from each of ``firsts``, to ``(ports, symbols, used)``."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import fft
 
 from dsp.arrays import Complex, Float
+from dsp.threads import in_parallel
 
 SILENCE = 256
 """Samples at the start of every capture in which no device transmits."""
@@ -48,10 +49,14 @@ def clean_all(captures: Sequence[Complex]) -> list[Background]:
         tones = _cancel_tones(samples) if has_line[radio] else ()
         if tones:
             offsets[own], noise[own], _ = _listen(samples[:, :SILENCE])
-        for row, offset, power in zip(samples, offsets[own], noise[own], strict=True):
-            if abs(offset) ** 2 > 16 * power / SILENCE:  # four times its own uncertainty
-                row -= offset
         backgrounds.append(Background(noise[own], tones))
+    rows = [row for samples in captures for row in samples]
+    clear = np.abs(offsets) ** 2 > 16 * noise / SILENCE  # four times its own uncertainty
+
+    def centre(port: int) -> None:
+        rows[port] -= offsets[port]
+
+    in_parallel(centre, np.flatnonzero(clear).tolist(), len(rows[0]))
     return backgrounds
 
 

@@ -7,6 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from dsp.arrays import Complex, Float, Int
+from dsp.kernels import Rails, kernel
+from dsp.signals import Signals, rails_of
 
 _TEMPLATES_PER_BLOCK, _BLOCKS_AT_ONCE = 8, 4
 _QUIET = 1e-4
@@ -63,8 +65,7 @@ def find_preambles(
     length, sizes = len(preamble), [len(samples) for samples in captures]
     # The window also holds any later burst that overlaps the first preamble, and may match better.
     width = min(2 * length + 3 * _STEP, *(samples.shape[1] for samples in captures))
-    rises = [_rise(samples, power, width) for samples, power in zip(captures, noise, strict=True)]
-    firsts, peaks = zip(*rises, strict=True)
+    firsts, peaks = _rises(captures, noise, width)
     near = np.concatenate([c[:, at : at + width] for c, at in zip(captures, firsts, strict=True)])
     angles = (2 * np.pi * np.outer(offsets, np.arange(length))).astype(np.float32)
     turned = preamble * (np.cos(angles) + 1j * np.sin(angles))
@@ -72,7 +73,7 @@ def find_preambles(
     matched = np.repeat(fft.fft(turned, size).conj(), sizes, axis=0)
     match = fft.ifft(fft.fft(near, size) * matched, overwrite_x=True)[:, : width - length + 1]
     running = np.cumsum(np.pad(_power(near, rows), ((0, 0), (1, 0))), axis=1, dtype=np.float64)
-    energy = running[:, length:] - running[:, :-length] + _QUIET * length * np.array(peaks)[:, None]
+    energy = running[:, length:] - running[:, :-length] + _QUIET * length * peaks[:, None]
     share = _power(match, rows) / (energy * np.vdot(preamble, preamble).real + 1e-30)
     places = share.argmax(axis=1).tolist()
     return [
@@ -83,16 +84,30 @@ def find_preambles(
     ]
 
 
-def _rise(samples: Complex, noise: float, width: int) -> tuple[int, float]:
-    """Return where a window should begin to hold the first rise in power, and the highest power."""
-    steps = samples.shape[1] // _STEP
-    rails = samples[:, : steps * _STEP].view(samples.real.dtype).reshape(len(samples), steps, -1)
-    power = np.einsum("cst,cst->s", rails, rails) / _STEP
-    peak = float(power.max())
-    first = int(np.argmax(power > max(_RISE * noise, _QUIET * peak)))
-    return max(0, min(_STEP * (first - 1) - _STEP // 2, samples.shape[1] - width)), peak
+@kernel
+def _step_powers(table: Int, radio_of: Int, out: Rails) -> None:
+    """Add the mean power in each step of each channel to its radio's row."""
+    for port in range(len(table)):
+        rails, row = rails_of(table, port), out[radio_of[port]]
+        for step in range(len(rails) // (2 * _STEP)):
+            part, total = rails[2 * _STEP * step : 2 * _STEP * (step + 1)], np.float32(0)
+            for at in range(2 * _STEP):
+                total += part[at] * part[at]
+            row[step] += total / np.float32(_STEP)
+
+
+def _rises(captures: Sequence[Complex], noise: Float, width: int) -> tuple[list[int], Float]:
+    """Return where each radio's window must begin to hold its first rise in power, and its peak."""
+    sizes, lengths = np.array([samples.shape for samples in captures]).T
+    powers = np.zeros((len(sizes), lengths.max() // _STEP), np.float32)
+    ports = Signals.of_rows(captures)
+    _step_powers(ports.table, np.arange(len(sizes)).repeat(sizes), powers)
+    peaks = powers.max(axis=1)
+    firsts = np.argmax(powers > np.maximum(_RISE * noise, _QUIET * peaks)[:, None], axis=1)
+    return np.clip(_STEP * (firsts - 1) - _STEP // 2, 0, lengths - width).tolist(), peaks
 
 
 def _power(samples: Complex, first_rows: Int) -> Float:
     """Return the power of each radio's channels together."""
-    return np.add.reduceat(samples.real**2 + samples.imag**2, first_rows)
+    power = samples.real**2 + samples.imag**2
+    return np.array([part.sum(axis=0) for part in np.split(power, first_rows[1:])])

@@ -5,12 +5,13 @@ shows who is there and how well it is synchronized, and two combs for each task,
 light together: one sets the phases and the other the scale. Pilots go at the power limit.
 """
 
+import cmath
 from dataclasses import dataclass
 
 import numpy as np
 
 from dsp.arrays import Complex, Float, Int
-from dsp.ofdm import NARROWBAND, Numerology, modulate
+from dsp.ofdm import NARROWBAND, Numerology, Symbols, modulate, modulate_into
 from dsp.pilots import Combs
 
 PREAMBLE = 2
@@ -89,27 +90,30 @@ class Frame:
         gain: complex = 1.0,
         payload: Float | Complex | None = None,
         amplitude: Complex | complex = 0.0,
+        out: Complex | None = None,
     ) -> Complex:
         """Return one device's burst.
 
         Args:
             gain: The whole burst is multiplied by this, which is its power level and phase dither.
-            payload: These are its ``(self.payload, used)`` symbols.
+            payload: These are its ``(self.payload, used)`` symbols. Without them, it sends zeros.
             amplitude: The payload alone is multiplied by this number, or by one for each band.
+            out: The burst is written into these contiguous complex64 samples.
         """
-        group = np.tile(self.device_combs.light([device]), (self.repeats, 1))
+        used, group = self.numerology.used, [self.device_combs.light([device])] * self.repeats
         if self.tasks:
-            group = np.concatenate([group, self.task_combs.light([2 * task, 2 * task + 1])])
-        grid = np.empty((self.symbols, self.numerology.used), np.complex64)
+            group.append(self.task_combs.light([2 * task, 2 * task + 1]))
+        of_pilots = (self.group_starts[:, None] + np.arange(self.group_symbols)).ravel()
+        of_payload = np.delete(np.arange(PREAMBLE, self.symbols), of_pilots - PREAMBLE)
         # The devices' preambles add. A new phase in each frame keeps them from cancelling twice.
         turns = (int(device + 1) * int(self.number + 1)) ** 2 * _GOLDEN % 2**32 / 2**32
-        grid[:PREAMBLE] = gain * np.exp(2j * np.pi * turns)
-        starts, cuts = self.group_starts, self.cuts
-        grid[starts[:, None] + np.arange(len(group))] = group * np.complex64(gain)
-        if payload is not None:
-            by_band = (gain * np.ravel(amplitude)).astype(np.complex64)
-            scale = np.repeat(by_band, self.numerology.used // by_band.size)
-            for block in range(self.groups - 1):
-                place = grid[starts[block] + len(group) : starts[block + 1]]
-                np.multiply(payload[cuts[block] : cuts[block + 1]], scale, out=place)
-        return modulate(grid, self.first_symbol, self.numerology)
+        ones, turn = np.ones((PREAMBLE, used), np.float32), cmath.rect(1, 2 * np.pi * turns)
+        payload = np.zeros((self.payload, used), np.float32) if payload is None else payload
+        parts = [
+            Symbols(np.arange(PREAMBLE), ones, gain * turn),
+            Symbols(of_pilots, np.tile(np.concatenate(group), (self.groups, 1)), gain),
+            Symbols(of_payload, payload, gain * amplitude),
+        ]
+        out = np.empty(self.samples, np.complex64) if out is None else out
+        modulate_into(out, parts, self.first_symbol, self.numerology)
+        return out

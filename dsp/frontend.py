@@ -17,10 +17,7 @@ def image_coefficient(gain_db: float, phase_deg: float) -> complex:
 
 def widely_linear(row: Complex, direct: complex, image: complex, offset: complex) -> None:
     """``x ← direct·x + image·conj(x) + offset``: IQ imbalance and DC, or their correction."""
-    real, imag = direct + image, 1j * (direct - image)
-    matrix = np.array([[real.real, imag.real], [real.imag, imag.imag]], np.float32)
-    shift = np.array([offset.real, offset.imag], np.float32)
-    kernels.mix_rails(row.view(np.float32), matrix, shift)
+    kernels.mix_rails(row.view(np.float32), complex(direct), complex(image), complex(offset))
 
 
 def undo_imbalance(row: Complex, image: complex, offset: complex) -> None:
@@ -41,5 +38,14 @@ def compress(row: Complex, saturation_dbfs: float) -> None:
 
 def clipped_fraction(samples: Complex) -> float:
     """The share of rail values at the ends of a 12-bit converter's range."""
-    rails = np.ascontiguousarray(samples, np.complex64).reshape(-1).view(np.float32)
+    rails = _all_rails(samples)
     return float(kernels.count_beyond(rails, np.float32(2046.5 / 2048)) / max(rails.size, 1))
+
+
+def peak(samples: Complex) -> float:
+    """The largest magnitude on either rail."""
+    return kernels.largest(_all_rails(samples))
+
+
+def _all_rails(samples: Complex) -> kernels.Rails:
+    return np.ascontiguousarray(samples, np.complex64).reshape(-1).view(np.float32)

@@ -12,7 +12,6 @@ import numpy as np
 from dsp.arrays import Complex, Float
 
 _CHUNK = 1 << 15
-_LANES = 64
 
 
 def stream(seed: int, *labels: str | int) -> np.random.Generator:
@@ -33,17 +32,17 @@ def add_noise(samples: Complex, rng: np.random.Generator, var: Float | float) ->
     ``var`` is one number, or one per row. The bits come from 64 generators that ``rng`` seeds and
     that run side by side, which is four times as fast as drawing them from ``rng`` itself.
     """
-    from dsp.kernels import add_noise_rows
+    from dsp.noise_kernels import LANES, add_noise_rows
 
     if not samples.flags.c_contiguous or samples.dtype != np.complex64:
         raise ValueError("noise is added to contiguous complex64 samples")
-    state = rng.bit_generator.random_raw((4, _LANES))
+    state = rng.bit_generator.random_raw((4, LANES))
     add_noise_rows(samples.view(np.float32), state, np.full(len(samples), var, np.float32))
 
 
 def complex_normal(rng: np.random.Generator, shape: tuple[int, ...], var: float = 1.0) -> Complex:
     """Independent CN(0, var) draws in complex64, from the generator's own bits."""
-    from dsp.kernels import add_box_muller
+    from dsp.noise_kernels import add_box_muller
 
     out = np.zeros(shape, np.complex64)
     rails = out.reshape(-1).view(np.float32)

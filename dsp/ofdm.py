@@ -1,17 +1,22 @@
 """OFDM symbols with a cyclic prefix, an empty DC region and a known phase on every subcarrier."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
-from dsp.arrays import Complex, Float, Int
+from dsp.arrays import Complex, Float, Int, Values
 
 RMS = 0.18
 """This is the power limit, as a share of full scale. It leaves 18 dB for peaks on each rail."""
 _ROWS = 509
 _LONGEST_SYMBOL = 1 << 14
+_SYMBOLS_AT_ONCE = 512
+"""So many symbols stay in the cache from their bins to their prefixes."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,16 @@ class Numerology:
         )
 
     @property
+    def first_bins(self) -> tuple[int, int]:
+        """The lower and the upper half of the used subcarriers begin at these bins."""
+        return self.fft + 1 - self.outer, self.inner
+
+    @property
+    def scale(self) -> float:
+        """A bin of this size on every used subcarrier gives samples at ``RMS``."""
+        return float(RMS * self.fft / self.used**0.5)
+
+    @property
     def early(self) -> int:
         """A path may arrive this many samples early. The rest of the prefix is for late ones."""
         return min(self.prefix // 2, max(8, self.prefix // 4))
@@ -80,37 +95,74 @@ def pseudo_random_phases(label: int, shape: tuple[int, ...]) -> Complex:
 
 
 @cache
-def _scrambling(numerology: Numerology, sending: bool) -> Complex:
-    phases = pseudo_random_phases(1, (_ROWS, numerology.used))
-    scale = RMS * numerology.fft / np.sqrt(numerology.used)
+def _scrambling(used: int, sending: bool) -> Float:
+    """Return the known phases of the subcarriers as rails, or those that undo them."""
     if sending:
-        return np.asarray(phases * scale, np.complex64)
+        return pseudo_random_phases(1, (_ROWS, used)).view(np.float32)
+    return _scrambling(used, True).view(np.complex64).conj().view(np.float32)
+
+
+@cache
+def _receiving_gains(numerology: Numerology) -> Float:
     # The window opens inside the prefix, so timing may be off in either direction.
     delay = np.exp(2j * np.pi * numerology.frequencies * numerology.early)
-    return np.asarray(phases.conj() * delay / scale, np.complex64)
+    return _rails(delay / numerology.scale)
 
 
-def modulate(grid: Complex, first: int, numerology: Numerology = NARROWBAND) -> Complex:
+def _rails(values: Values) -> Float:
+    """Return complex values as interleaved float32, and real ones as they are."""
+    kind = np.complex64 if values.dtype.kind == "c" else np.float32
+    return np.require(values, kind, ("C", "W")).view(np.float32)
+
+
+class Symbols(NamedTuple):
+    """Some of a burst's symbols, ``(count, used)``, go to these rising places in it.
+
+    They are multiplied by ``gains``, which is one number or one for each band.
+    """
+
+    places: Int
+    values: Values
+    gains: Complex | complex = 1.0
+
+
+def modulate(grid: Values, first: int, numerology: Numerology = NARROWBAND) -> Complex:
     """Return the samples of the symbols ``(count, used)``. Unit symbols come out at ``RMS``.
 
     Args:
         first: The first symbol has this number, which picks the subcarriers' phases. They keep real
             symbols from making a signal whose I and Q rails depend on each other.
     """
-    count, prefix, half = len(grid), numerology.prefix, numerology.used // 2
-    inner, outer = numerology.inner, numerology.outer
-    samples = np.empty((count, numerology.symbol_samples), np.complex64)
-    bins = np.zeros((min(count, 128), numerology.fft), np.complex64)
-    for at in range(0, count, len(bins)):  # pieces that stay in the cache
-        part = grid[at : at + len(bins)]
-        size = len(part)
-        phases = _scrambling(numerology, True).take((first + at + np.arange(size)) % _ROWS, axis=0)
-        phases *= part
-        bins[:size, numerology.fft + 1 - outer : numerology.fft + 1 - inner] = phases[:, :half]
-        bins[:size, inner:outer] = phases[:, half:]
-        samples[at : at + size, prefix:] = fft.ifft(bins[:size])
-    samples[:, :prefix] = samples[:, -prefix:]
-    return samples.reshape(-1)
+    samples = np.empty(len(grid) * numerology.symbol_samples, np.complex64)
+    modulate_into(samples, [Symbols(np.arange(len(grid)), grid)], first, numerology)
+    return samples
+
+
+def modulate_into(
+    samples: Complex, parts: Sequence[Symbols], first: int, numerology: Numerology
+) -> None:
+    """``modulate`` into contiguous complex64 samples, from parts that together fill them."""
+    from dsp.ofdm_kernels import fill_bins
+
+    prefix, used = numerology.prefix, numerology.used
+    symbols = samples.reshape(-1, numerology.symbol_samples)
+    bounds, prepared = range(0, len(symbols) + _SYMBOLS_AT_ONCE, _SYMBOLS_AT_ONCE), []
+    for places, values, gains in parts:
+        if values.shape != (len(places), used):
+            raise ValueError(f"{len(places)} symbols cannot be filled from shape {values.shape}")
+        by_band = np.ravel(gains) * complex(numerology.scale)
+        each = _rails(by_band.repeat(used // by_band.size).reshape(used))
+        prepared.append((_rails(values), each, places, places.searchsorted(bounds).tolist()))
+    phases, (lower, upper) = _scrambling(used, True), numerology.first_bins
+    for piece, (begin, end) in enumerate(pairwise(bounds)):
+        for values, each, places, cuts in prepared:
+            own = slice(cuts[piece], cuts[piece + 1])
+            where = first, places[own], prefix + lower, prefix + upper
+            fill_bins(values[own], each, phases, *where, symbols.view(np.float32))
+        bodies = symbols[begin:end, prefix:]
+        if not np.may_share_memory(done := fft.ifft(bodies, overwrite_x=True), bodies):
+            bodies[:] = done  # scipy may transform in place, but need not
+        symbols[begin:end, :prefix] = bodies[:, -prefix:]
 
 
 def demodulate(samples: Complex, numbers: Int, numerology: Numerology = NARROWBAND) -> Complex:
@@ -119,10 +171,17 @@ def demodulate(samples: Complex, numbers: Int, numerology: Numerology = NARROWBA
     Args:
         numbers: These are the symbols' numbers.
     """
-    size, inner, outer = numerology.fft, numerology.inner, numerology.outer
-    symbols = samples.reshape(len(samples), -1, numerology.symbol_samples)
-    bins = fft.fft(symbols[..., numerology.prefix - numerology.early :][..., :size])
-    lower = bins[..., size + 1 - outer : size + 1 - inner]
-    grid = np.concatenate([lower, bins[..., inner:outer]], axis=-1)
-    grid *= _scrambling(numerology, False).take(numbers % _ROWS, axis=0)
+    from dsp.ofdm_kernels import read_bins
+
+    symbols = samples.reshape(len(samples), len(numbers), numerology.symbol_samples)
+    bins = fft.fft(symbols[..., numerology.prefix - numerology.early :][..., : numerology.fft])
+    grid = np.empty((len(samples), len(numbers), numerology.used), np.complex64)
+    read_bins(
+        _rails(bins.reshape(-1, numerology.fft)),
+        _receiving_gains(numerology),
+        _scrambling(numerology.used, False),
+        numbers,
+        *numerology.first_bins,
+        grid.reshape(-1, numerology.used).view(np.float32),
+    )
     return grid

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,12 @@ from dsp.frame import PREAMBLE, Frame
 from dsp.observation import ChannelEstimate
 from dsp.ofdm import demodulate
 from dsp.sync import split_angles
-from dsp.threads import cores, in_parallel
+from dsp.threads import in_parallel
 
 __all__ = ["FrameNotFound", "ReceiverClocks", "Reception"]
 
 _GROUPS_FOR_DELAY = 4
+_SAMPLES_IN_A_JOB = 1 << 16
 
 
 class _Piece(NamedTuple):
@@ -108,7 +109,7 @@ class Reception:
         """Return each payload symbol's power summed over the ports, ``(payload, used)``."""
         frame = self.frame
         total = np.zeros((frame.payload, frame.numerology.used), np.float32)
-        for piece in self._pieces():
+        for piece in self._pieces(len(self.radio_of)):
             grid = self._alignment.symbols(np.array([piece.first]), piece.symbols)
             total[piece.place] = np.sum(grid.real**2 + grid.imag**2, axis=0)
         return total
@@ -119,21 +120,25 @@ class Reception:
         out = np.empty((outputs, frame.payload, frame.numerology.used), np.complex64)
         weights = weights.astype(np.complex64)
         # Take whichever way needs fewer Fourier transforms.
-        mix = self._mix_samples if bands == 1 or bands * outputs < ports else self._mix_subcarriers
+        in_time = bands == 1 or bands * outputs < ports
+        pieces = self._pieces(bands * outputs if in_time else ports)
 
-        def combine(pieces: list[_Piece]) -> None:
-            for piece in pieces:
-                out[:, piece.place] = mix(weights[piece.block], piece)
+        def combine(some: list[_Piece]) -> None:
+            if in_time:
+                out[:, some[0].place.start : some[-1].place.stop] = self._mix_samples(weights, some)
+            for piece in () if in_time else some:
+                out[:, piece.place] = self._mix_subcarriers(weights[piece.block], piece)
 
-        pieces = self._pieces()
-        jobs = [pieces[job :: cores()] for job in range(min(cores(), len(pieces)))]
-        in_parallel(combine, jobs, frame.payload * frame.symbol_samples * ports // 8)
+        # A job is long enough to repay its calls, and short enough to stay in the cache.
+        longest = max(1, _SAMPLES_IN_A_JOB // (bands * outputs * frame.symbol_samples))
+        jobs = [list(some) for _, some in groupby(pieces, lambda p: p.place.start // longest)]
+        in_parallel(combine, jobs)
         return out
 
-    def _pieces(self) -> list[_Piece]:
-        """Cut the payload into pieces that lie within a block, and that stay in the cache."""
+    def _pieces(self, rows: int) -> list[_Piece]:
+        """Cut the payload into pieces within a block, of which so many rows stay in the cache."""
         frame, pieces = self.frame, []
-        most = max(1, SAMPLES_AT_ONCE // (len(self.radio_of) * frame.symbol_samples))
+        most = max(1, SAMPLES_AT_ONCE // (rows * frame.symbol_samples))
         firsts, cuts = (frame.group_starts + frame.group_symbols).tolist(), frame.cuts.tolist()
         for block, (begin, end) in enumerate(pairwise(cuts)):
             for at in range(begin, end, most):
@@ -141,17 +146,16 @@ class Reception:
                 pieces.append(_Piece(block, firsts[block] + at - begin, place.stop - at, place))
         return pieces
 
-    def _mix_samples(self, weights: Complex, piece: _Piece) -> Complex:
+    def _mix_samples(self, weights: Complex, pieces: list[_Piece]) -> Complex:
         """Combine the ports in time, once for each band, and keep that band of the result."""
-        frame, (bands, outputs, ports) = self.frame, weights.shape
-        mixed = (
-            weights.reshape(-1, ports)
-            @ self._alignment.runs(np.array([piece.first]), piece.symbols)[:, 0]
-        )
-        numbers = frame.first_symbol + piece.first + np.arange(piece.symbols)
-        grid = demodulate(mixed, numbers, frame.numerology)
-        own = np.einsum("bosbf->osbf", grid.reshape(bands, outputs, piece.symbols, bands, -1))
-        return np.asarray(own.reshape(outputs, piece.symbols, -1))
+        frame, (_, bands, outputs, ports) = self.frame, weights.shape
+        blocks, firsts, symbols = (np.array(each) for each in list(zip(*pieces, strict=True))[:3])
+        own = weights[blocks].reshape(len(pieces), -1, ports)
+        numbers = np.concatenate([np.arange(p.first, p.first + p.symbols) for p in pieces])
+        mixed = self._alignment.mixed(own, firsts, symbols)
+        grid = demodulate(mixed, frame.first_symbol + numbers, frame.numerology)
+        kept = np.einsum("bosbf->osbf", grid.reshape(bands, outputs, len(numbers), bands, -1))
+        return np.asarray(kept.reshape(outputs, len(numbers), -1))
 
     def _mix_subcarriers(self, weights: Complex, piece: _Piece) -> Complex:
         """Demodulate every port, and combine them band by band."""
@@ -173,7 +177,7 @@ class Reception:
 
     def aligned(self, radio: int, firsts: Int, symbols: int) -> Complex:
         """Return one radio's runs of symbols from each of ``firsts``, end to end."""
-        runs = self._alignment.runs(firsts, symbols, [radio])
+        runs = self._alignment.runs(firsts, symbols, self._alignment.ports[radio])
         return runs.reshape(len(runs), -1)
 
     def _pilot_grid(self, groups: int) -> Complex:

@@ -9,23 +9,21 @@ from functools import cache
 import numpy as np
 
 from dsp.arrays import Complex, Float
-from dsp.kernels import SEGMENT, TAPS, interpolate
+from dsp.kernels import Rails
+from dsp.resample_kernels import SEGMENT, TAPS, knots, warp_rows
+
+__all__ = ["REACH", "SEGMENT", "filter_bank", "knots", "resample", "warp"]
 
 REACH = TAPS // 2
 """Input samples on either side that an output sample depends on."""
 
 
 @cache
-def _filter_bank() -> Float:
+def filter_bank() -> Rails:
     """Kaiser-windowed sinc filters for 1,025 delays from zero to one sample."""
     distance = np.arange(TAPS) - (REACH - 1) - np.linspace(0, 1, 1025)[:, None]
     window = np.i0(5.0 * np.sqrt(1 - (distance / REACH) ** 2)) / np.i0(5.0)
     return np.asarray(np.sinc(distance) * window, np.float32)
-
-
-def knots(count: int) -> Float:
-    """The output indices at which ``warp`` wants to know position and phase."""
-    return np.arange(0, count, SEGMENT) + (SEGMENT - 1) / 2
 
 
 def warp(
@@ -34,26 +32,29 @@ def warp(
     positions: Float,
     cycles: Float,
     frequency: float,
-    out: Complex | None = None,
+    lags: Float | float = 0.0,
 ) -> Complex:
-    """``out[row, n] = samples[row](position(n)) · exp(2πj · cycles(n))``.
+    """``out[row, n] = samples[row](position(n) − lag) · exp(2πj · cycles(n))``.
 
     Args:
         samples: ``(rows, time)``.
         count: Length of the result.
-        positions: Input index at each of ``knots(count)``, for all rows or for each.
-        cycles: Phase at the same knots, for all rows.
+        positions: Input index at each of ``knots(count)``.
+        cycles: Phase at the same knots.
         frequency: Slope of the phase between knots in cycles per sample.
-        out: The result goes here. It is contiguous, with ``SEGMENT`` samples for each knot.
+        lags: One number, or one per row.
     """
-    rows, segments = len(samples), -(-count // SEGMENT)
-    out = np.empty((rows, segments * SEGMENT), np.complex64) if out is None else out
-    interpolate(
+    segments = -(-count // SEGMENT)
+    if not len(positions) == len(cycles) == segments:
+        raise ValueError(f"{count} samples need a position and a phase at {segments} knots")
+    out = np.empty((len(samples), segments * SEGMENT), np.complex64)
+    warp_rows(
         np.ascontiguousarray(samples, np.complex64).view(np.float32),
-        np.full((rows, segments), positions, np.float64),
-        np.asarray(cycles, np.float64),
+        np.ascontiguousarray(positions, np.float64),
+        np.full(len(samples), lags, np.float64),
+        np.ascontiguousarray(cycles, np.float64),
         float(frequency),
-        _filter_bank(),
+        filter_bank(),
         out.view(np.float32),
     )
     return out[:, :count]
@@ -72,4 +73,4 @@ def resample(
         start: One number, or one per row.
     """
     at = knots(count)
-    return warp(samples, count, np.reshape(start, (-1, 1)) + step * at, frequency * at, frequency)
+    return warp(samples, count, step * at, frequency * at, frequency, -start)

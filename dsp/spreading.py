@@ -7,7 +7,7 @@ nothing clips. Every step is real and orthogonal, so sums and errors pass throug
 """
 
 import math
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import fft
 
 from dsp.arrays import Complex, Float, Int, Mapping, Values
 from dsp.ofdm import USED
+from dsp.threads import cores
 
 _DCT_AS_PRODUCT = 256
 """Up to this sum of sides, two matrix products are faster than the fast transform."""
@@ -38,7 +39,8 @@ def _dct(matrices: Float, inverse: bool) -> Float:
     """Return the orthonormal DCT over the last two axes. The input may be overwritten."""
     height, width = matrices.shape[-2:]
     if height + width > _DCT_AS_PRODUCT:
-        transform = fft.idctn if inverse else fft.dctn
+        # Many devices spread at once, and the server gathers while they wait.
+        transform = partial(fft.idctn, workers=cores()) if inverse else fft.dctn
         return np.asarray(transform(matrices, axes=(-2, -1), norm="ortho", overwrite_x=True))
     left, right = _dct_matrix(height), _dct_matrix(width).T
     left, right = (left.T, right.T) if inverse else (left, right)
@@ -56,9 +58,9 @@ class Spreader:
         self._task, self._mapping, self._shape = task, mapping, _padded_shape(length)
         self._size = self._shape[0] * self._shape[1]
         self._per_symbol = USED * (2 if mapping == "iq" else 1)
-        self._scale = np.float32(math.sqrt(self._size / length * USED / self._per_symbol))
+        self._scale = math.sqrt(self._size / length * USED / self._per_symbol)
         self.symbols = -(-self._size // self._per_symbol)
-        self._power_per_energy = float(self._scale) ** 2 / (self.symbols * USED)
+        self._power_per_energy = self._scale**2 / (self.symbols * USED)
 
     @cached_property
     def _pattern(self) -> tuple[Int, Int]:
@@ -69,14 +71,19 @@ class Spreader:
 
     def spread(self, signal: Float) -> Float | Complex:
         """Return ``(..., symbols, USED)``: float32 with ``real``, and complex64 with ``iq``."""
+        from dsp.update_kernels import flip_signs
+
         signs, order = self._pattern
         *rows, length = signal.shape
-        padded = np.zeros((*rows, self._size), np.float32)
-        np.multiply(signal, signs[:length], out=padded[..., :length])
+        if length > self._size:
+            raise ValueError(f"{length} entries do not fit a spreader of {self._size}")
+        padded = np.empty((math.prod(rows), self._size), np.float32)
+        entries = np.require(signal, np.float32, ("C", "W")).reshape(len(padded), length)
+        flip_signs(entries, signs, self._scale, padded)
         mixed = _dct(padded.reshape(*rows, *self._shape), inverse=False)
-        mixed *= self._scale
-        rails = np.zeros((*rows, self.symbols * self._per_symbol), np.float32)
+        rails = np.empty((*rows, self.symbols * self._per_symbol), np.float32)
         mixed.take(order, axis=-2, out=rails[..., : self._size].reshape(mixed.shape), mode="clip")
+        rails[..., self._size :] = 0
         symbols = rails.view(np.complex64) if self._mapping == "iq" else rails
         return symbols.reshape(*rows, -1, USED)
 
@@ -86,13 +93,14 @@ class Spreader:
 
     def gather(self, symbols: Values, length: int) -> Float:
         """The inverse of ``spread``, for a model of this length."""
+        from dsp.update_kernels import flip_signs
+
         signs, order = self._pattern
         symbols = symbols.real if self._mapping == "real" else symbols
         rails = np.ascontiguousarray(symbols).view(np.float32).reshape(-1)[: self._size]
         mixed = rails.reshape(self._shape)[np.argsort(order)]
         signal: Float = _dct(mixed, inverse=True).reshape(-1)[:length]
-        signal *= signs[:length]
-        signal /= self._scale
+        flip_signs(signal[None], signs, 1 / self._scale, signal[None])
         return signal
 
 

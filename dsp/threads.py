@@ -1,8 +1,10 @@
 """Spread array work over the cores. Results never depend on how many there are."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from threading import Thread, current_thread
 from typing import TypeVar
@@ -37,7 +39,37 @@ def in_parallel(
     Args:
         samples: About how many each item handles. Small items would only fight for the interpreter.
     """
-    items = list(items)
-    if len(items) < 2 or samples < _WORTH_A_THREAD or current_thread().name.startswith(_NAME):
-        return [work(item) for item in items]
-    return list(_pool(os.getpid()).map(work, items))
+    threads = cores() if samples >= _WORTH_A_THREAD else 1
+    return on_threads(lambda _, item: work(item), list(items), threads)
+
+
+def on_threads(
+    work: Callable[[int, Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """``[work(worker, item) for item in items]``, where each worker, from 0, is one thread.
+
+    After an error no further item is begun, and the error of the earliest item is raised.
+    """
+    threads = min(threads, len(items))
+    if threads < 2 or current_thread().name.startswith(_NAME):
+        return [work(0, item) for item in items]
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+    waiting = deque(enumerate(items))
+
+    def serve(worker: int) -> None:
+        with suppress(IndexError):  # another thread has taken the last item
+            while not errors:
+                position, item = waiting.popleft()
+                try:
+                    results[position] = work(worker, item)
+                except BaseException as error:
+                    errors[position] = error
+
+    try:
+        list(_pool(os.getpid()).map(serve, range(threads)))
+    finally:
+        waiting.clear()  # after Ctrl-C, no thread starts on another item
+    if errors:
+        raise errors[min(errors)]
+    return [results[position] for position in range(len(items))]

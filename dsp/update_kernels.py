@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dsp.arrays import Int
 from dsp.kernels import Rails, kernel
 
 
@@ -25,3 +26,14 @@ def shift_and_scale(update: Rails, mean: float, std: float, tail: Rails) -> Rail
         out[index] = (update[index] - shift) * scale
     out[update.size :] = tail
     return out
+
+
+@kernel
+def flip_signs(entries: Rails, signs: Int, scale: float, out: Rails) -> None:
+    """Fill each row of ``out`` with its entries times their signs and the scale, and then zeros."""
+    factor = np.float32(scale)
+    for row in range(len(out)):
+        given, flipped = entries[row], out[row]
+        for index in range(len(given)):
+            flipped[index] = given[index] * (np.float32(signs[index]) * factor)
+        flipped[len(given) :] = 0

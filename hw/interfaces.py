@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Timer
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 import msgspec
 
@@ -122,6 +122,15 @@ class Transmitter(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class LendsBuffers(Protocol):
+    """A transmitter may offer memory from which it sends without a copy."""
+
+    def buffer(self, shape: tuple[int, int]) -> Complex:
+        """Return an array to fill, which is the caller's until the next ``send``."""
+        ...
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsp.arrays import Float, Int
+from dsp.threads import on_threads
 from fl_nodes.data.dataset import Batch, Shard, stack
 from fl_nodes.learning.dense_form import dense_layers
-from fl_nodes.learning.isolation import on_threads
 from fl_nodes.learning.network import WORKING_BYTES, Network
 from fl_nodes.learning.settings import TaskSettings
 

@@ -1,20 +1,16 @@
 """Run torch and a user's code reproducibly, and leave the process as it was found."""
 
 import random
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from airsum_support.errors import InputError
-from dsp.threads import in_parallel
 
 CPU = torch.device("cpu")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -50,33 +46,6 @@ def generator_states() -> object:
     legacy: Any = np.random.get_state()  # noqa: NPY002
     ours = torch.default_generator.get_state().numpy().tobytes()
     return ours, legacy[1].tobytes(), legacy[2:], random.getstate()
-
-
-def on_threads(
-    work: Callable[[int, Item], Result], items: Sequence[Item], threads: int
-) -> list[Result]:
-    """``[work(worker, item) for item in items]``, where each worker, from 0, is one thread."""
-    if min(threads, len(items)) < 2:
-        return [work(0, item) for item in items]
-    results: dict[int, Result] = {}
-    waiting = deque(enumerate(items))
-
-    def serve(worker: int) -> None:
-        try:
-            while True:
-                try:
-                    position, item = waiting.popleft()
-                except IndexError:
-                    return
-                results[position] = work(worker, item)
-        finally:
-            waiting.clear()
-
-    try:
-        in_parallel(serve, range(min(threads, len(items))))
-    finally:
-        waiting.clear()  # after Ctrl-C, no thread starts on another item
-    return [results[position] for position in range(len(items))]
 
 
 def _torch_generators(processor: torch.device) -> list[torch.Generator]:

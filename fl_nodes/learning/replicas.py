@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from airsum_support.errors import AirsumError
-from fl_nodes.learning.isolation import Item, Result, on_threads
+from dsp.threads import Item, Result, on_threads
 from fl_nodes.learning.network import WORKING_BYTES, Network
 
 WORTH_A_THREAD_BYTES = 1 << 18

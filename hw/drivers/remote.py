@@ -19,7 +19,7 @@ from airsum_support.errors import AirsumError, RadioError
 from airsum_support.limits import MAX_MESSAGE_BYTES
 from airsum_support.wire import Arrays, Caller, Endpoint, Listener, Malformed
 from dsp.arrays import Complex
-from hw.drivers.shared_memory import MOST_RADIOS, WORTH_A_BLOCK, Blocks, Ticket, write_burst
+from hw.drivers.shared_memory import MOST_RADIOS, WORTH_A_BLOCK, Blocks, Mappings, Ticket
 from hw.interfaces import Outcome, RadioInfo, Transmitter, Trimmable
 from hw.layout import RadioPlan
 
@@ -103,7 +103,8 @@ class RemoteTransmitter:
         assert endpoint
         self._plan, self._endpoint = plan, endpoint
         self._caller: Caller[_Answer] | None = None
-        self._sending = False
+        self._sending, self._mappings = False, Mappings()
+        self._lent: Complex | None = None
         self._same_host = bool(endpoint.credentials.token)  # only a private endpoint has one
         info = self._call("open").info
         assert info
@@ -144,13 +145,17 @@ class RemoteTransmitter:
     def position(self) -> int:
         return self._call("position").position
 
+    def buffer(self, shape: tuple[int, int]) -> Complex:
+        self._lent = None
+        if self._same_host and shape[0] * shape[1] >= WORTH_A_BLOCK:
+            ticket = self._call("lend", shape=shape).ticket
+            self._lent = self._mappings.open(ticket, shape) if ticket else None
+            self._same_host = self._lent is not None
+        return np.empty(shape, np.complex64) if self._lent is None else self._lent
+
     def send(self, start: int, samples: Complex) -> None:
-        self._sending = True
-        written = False
-        if self._same_host and samples.ndim == 2 and samples.size >= WORTH_A_BLOCK:
-            ticket = self._call("lend", shape=samples.shape).ticket
-            written = self._same_host = ticket is not None and write_burst(ticket, samples)
-        self._call("send", [] if written else [np.asarray(samples, np.complex64)], start=start)
+        self._sending, in_block, self._lent = True, samples is self._lent, None
+        self._call("send", [] if in_block else [np.asarray(samples, np.complex64)], start=start)
 
     def confirm(self) -> Outcome:
         self._sending = False

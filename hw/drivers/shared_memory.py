@@ -23,6 +23,8 @@ WORTH_A_BLOCK = 1 << 17
 MOST_RADIOS = 32
 """More radios than this use the socket, because each block takes two of the open files."""
 _MOST_SPARE = 2
+_MOST_MAPPED = 8
+"""The air holds on to half a second of bursts, which is about five."""
 
 
 class Ticket(msgspec.Struct, frozen=True):
@@ -71,12 +73,22 @@ class Blocks:
         return samples.reshape(shape)
 
 
-def write_burst(ticket: Ticket, samples: Complex) -> bool:
-    """The device's side. It returns whether the samples are in the block."""
-    path = Path(f"/proc/{ticket.process}/fd/{ticket.descriptor}")
-    with suppress(OSError):
-        if str(path.readlink()) == f"/memfd:{ticket.name} (deleted)":
-            with path.open("r+b") as block:
-                block.write(np.ascontiguousarray(samples, np.complex64).data)
-            return True
-    return False
+class Mappings:
+    """The device's side. Blocks stay mapped, since mapping one anew costs a fault on every page."""
+
+    def __init__(self) -> None:
+        self._mapped: dict[str, mmap.mmap] = {}
+
+    def open(self, ticket: Ticket, shape: tuple[int, int]) -> Complex | None:
+        """Return the block as an array, or ``None`` if the ticket does not lead to it from here."""
+        path = Path(f"/proc/{ticket.process}/fd/{ticket.descriptor}")
+        if (memory := self._mapped.pop(ticket.name, None)) is None:
+            try:
+                if str(path.readlink()) != f"/memfd:{ticket.name} (deleted)":
+                    return None
+                with path.open("r+b") as block:
+                    memory = mmap.mmap(block.fileno(), 0)
+            except OSError:
+                return None
+        self._mapped = dict([*self._mapped.items(), (ticket.name, memory)][-_MOST_MAPPED:])
+        return np.frombuffer(memory, np.complex64, shape[0] * shape[1]).reshape(shape)

@@ -172,12 +172,12 @@ class EmulatedAir:
         return field.start, field.window(field.start, field.stop)
 
     def radiating(self, first: int, stop: int) -> Field:
-        """All that is radiated in this span. Receivers that start a little apart share one copy."""
+        """All that is radiated in this span. Receivers that start a little apart share it."""
         with self._lock:
             if self._field is None or not (first in self._field.span and stop in self._field.span):
                 slack = round(2 * self.layout.impairments.capture_jitter_s * self.rate_hz) + 64
                 span, sources = range(first - slack, stop + slack), max(self._source_of) + 1
-                self._field = Field(self._emissions, sources, span, shared=len(self.rx) > 1)
+                self._field = Field(self._emissions, sources, span)
             return self._field
 
 

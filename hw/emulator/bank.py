@@ -75,17 +75,16 @@ class EmulatedBank:
     def close(self) -> None:
         self._steps = []
 
-    def timeline(self) -> list[tuple[int, Complex]]:
-        """The ``(chains, elements)`` weights from each sample of a capture on.
+    def timeline(self) -> tuple[list[int], Complex]:
+        """The samples of a capture at which the weights change, and ``(steps, chains, elements)``.
 
         While a step settles, the weights are halfway between the old and the new.
         """
         settle = round(self.info.settle_s * self._rate_hz)
-        first, *later = self._weights(np.array([self.codes, *(codes for _, codes in self._steps)]))
-        pieces = [(0, first)]
-        for (start, _), weights in zip(self._steps, later, strict=True):
-            pieces += [(start, (pieces[-1][1] + weights) / 2), (start + settle, weights)]
-        return pieces
+        held = self._weights(np.array([self.codes, *(codes for _, codes in self._steps)]))
+        weights = held.repeat(2, axis=0)[:-1]
+        weights[1::2] = (held[:-1] + held[1:]) / 2
+        return [0, *(start + wait for start, _ in self._steps for wait in (0, settle))], weights
 
     def _weights(self, codes: Int) -> Complex:
         chosen = np.take_along_axis(self.states[None], codes[..., None], -1)[..., 0]

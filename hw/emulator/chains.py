@@ -6,17 +6,19 @@ The emulated driver and the virtual radios both sit on these.
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dsp import frontend
 from dsp.arrays import Complex, Float
-from dsp.kernels import SEGMENT
 from dsp.noise import first_draw, stream
-from dsp.resample import REACH, knots, warp
+from dsp.resample import REACH, SEGMENT, filter_bank, knots, warp
+from dsp.resample_kernels import TILE
 from dsp.threads import in_parallel
 from hw.emulator import kernels
+from hw.emulator.capture_kernel import capture
 from hw.emulator.errors import DROOP_REACH, chain_errors, droop
 from hw.emulator.inputs import Inputs
 from hw.emulator.memory import CaptureMemory
@@ -183,8 +185,8 @@ class TxChains(_Chains):
         first = math.floor(self.time_of(start) * rate_hz) - margin
         count = math.ceil(self.time_of(start + samples.shape[1]) * rate_hz) + margin - first
         counts, cycles, offset = self._clock(first, count, own=False)
-        delays = self.errors.delay_s[: len(samples), None] * rate_hz
-        return first, warp(samples, count, counts - (start + delays), cycles, offset)
+        lags = start + self.errors.delay_s[: len(samples)] * rate_hz
+        return first, warp(samples, count, counts, cycles, offset, lags)
 
     def cancel(self) -> None:
         """Take back all that has not left the antenna yet."""
@@ -210,62 +212,55 @@ class RxChains(_Chains):
 
     def sample(self, start_s: float, count: int) -> Complex:
         """What the ADCs give from their first sample after a true time. It does not move time."""
-        air, rate_hz = self.air, self.air.rate_hz
+        air, rate_hz, spec = self.air, self.air.rate_hz, self.impairments
         first = math.ceil(self.count_at(start_s) - 1e-6)
         time_s = self.time_of(first), self.time_of(first + count)
         margin = air.channel.length + 2 * SEGMENT + self._delay_reach
         span = math.floor(time_s[0] * rate_hz) - margin, math.ceil(time_s[1] * rate_hz) + margin
         field, gains = air.radiating(*span), self._gains() * RX_LEVEL
-        if self.impairments.gain_step_deg:
+        if spec.gain_step_deg:
             planned_db = np.full_like(self.gain_db, self.plan.gain_db)
             turn_deg = self.errors.phase_at_deg(self.gain_db) - self.errors.phase_at_deg(planned_db)
             gains = gains * np.exp(1j * np.radians(turn_deg))
-        steps = air.bank.timeline() if air.bank else [(0, None)]
-        starts = [min(at, count) for at, _ in steps]
-        transformed = 0 if air.channel.flat else field.sources
-        size = min(max(1024, _CHUNK_SAMPLES // (len(gains) + transformed)), _LONGEST_CHUNK)
-        pieces = []
-        for start, stop, (_, weights) in zip(starts, [*starts[1:], count], steps, strict=True):
-            inputs = Inputs(air, field, self.ports, weights, gains, self.errors.dead)
-            pieces += [(at, min(at + size, stop), inputs) for at in range(start, stop, size)]
+        starts, weights = air.bank.timeline() if air.bank else ([0], None)
+        inputs = Inputs(air, field, self.ports, weights, gains, self.errors.dead, spec.droop_db)
+        if inputs.direct:
+            size = max(TILE, _CHUNK_SAMPLES // len(gains))
+        else:
+            size = min(max(1024, _CHUNK_SAMPLES // (len(gains) + field.sources)), _LONGEST_CHUNK)
+        pieces = [
+            (step, at, min(at + size, stop, count))
+            for step, (start, stop) in enumerate(pairwise([*starts, count]))
+            for at in range(start, min(stop, count), size)
+        ]
         out = self._memory.take(len(gains), count)
+        lags = self.errors.delay_s * rate_hz
 
-        def render(piece: tuple[int, int, Inputs]) -> None:
-            at, stop, inputs = piece
-            signal_at, signal = self._signal(inputs, first + at, stop - at)
-            # Noise is white across the whole sampled band, so it comes after the interpolation.
-            kernels.digitize(
-                out.view(np.float32),
-                at,
-                stop,
-                np.ascontiguousarray(signal.conj() if self._mirrored else signal).view(np.float32),
-                signal_at,
-                inputs.noise_var,
-                self.errors.image,
-                self.errors.dc,
-                self.impairments.converter_bits,
-                self._noise_key,
-                first + at,
+        def render(piece: tuple[int, int, int]) -> None:
+            step, at, stop = piece
+            places, cycles, frequency = self._reading(first + at, stop - at)
+            span = first + at, first + stop
+            if len(places):
+                reach = REACH + SEGMENT + self._delay_reach
+                span = math.floor(places[0]) - reach, math.ceil(places[-1]) + reach
+            signals, mixture = inputs.signals(step, *span)
+            capture(
+                *(out.view(np.float32), at, stop, first + at, signals.table, mixture),
+                *(places, cycles, frequency, lags, filter_bank(), self._mirrored),
+                *(inputs.noise_var[step], self.errors.image, self.errors.dc),
+                *(spec.converter_bits, self._noise_key),
             )
 
         in_parallel(render, pieces, out.size // max(1, len(pieces)))
         return out
 
-    def _signal(self, inputs: Inputs, first: int, count: int) -> tuple[int, Complex]:
-        """The part of these samples that is not silent, and how long after ``first`` it starts."""
+    def _reading(self, first: int, count: int) -> tuple[Float, Float, float]:
+        """Return where in true time these samples' knots lie, and how the LO turns them there.
+
+        A radio on the true grid has no knots.
+        """
         if self.on_true_grid:
-            start, signal = inputs.signal(first, count, self.impairments.droop_db)
-            return start - first, signal
+            return np.empty(0), np.empty(0), 0.0
         places, cycles, offset = self._clock(first, count, own=True)
-        margin = REACH + SEGMENT + self._delay_reach
-        earliest, latest = math.floor(places[0]) - margin, math.ceil(places[-1]) + margin
-        start, signal = inputs.signal(earliest, latest - earliest, self.impairments.droop_db)
-        if not signal.size:
-            return 0, signal
-        begin, end = places.searchsorted((start - margin, start + signal.shape[1] + margin))
-        places, cycles = places[begin:end], -cycles[begin:end]
-        if shift := self.impairments.converter_offset_hz / self.air.rate_hz:
-            cycles += shift * places
-        positions = places - (start + self.errors.delay_s[:, None] * self.air.rate_hz)
-        warped = warp(signal, len(places) * SEGMENT, positions, cycles, shift - offset)
-        return int(begin) * SEGMENT, warped
+        shift = self.impairments.converter_offset_hz / self.air.rate_hz
+        return places, shift * places - cycles if shift else -cycles, shift - offset

@@ -1,4 +1,4 @@
-"""The emulator's compiled loops.
+"""The compiled loops of an emulated crystal and its LO.
 
 A bench has dozens of radios, and a short capture of one takes less arithmetic than a few calls of
 numpy do. So each of these does a whole step for a radio in one call. Their random numbers follow
@@ -10,16 +10,16 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from dsp.arrays import Complex
-from dsp.kernels import Rails, add_box_muller, add_noise_rows, kernel, mix_rails, round_and_clip
+from dsp.arrays import Float
+from dsp.kernels import brief
+from dsp.noise_kernels import add_box_muller
 
-Doubles = NDArray[np.float64]
 u64 = np.uint64
 _EXACT_EVERY_S = 1e-3
 """A straight line over this time misses the carrier's phase by 0.04° at 1 ppm/s and 915 MHz."""
 
 
-@kernel
+@brief
 def random_words(key: int, label: int, count: int) -> NDArray[np.uint64]:
     """Steele's SplitMix64, from a start that is the first output for the label."""
     words, state = np.empty(count + 1, np.uint64), u64(label)
@@ -32,8 +32,8 @@ def random_words(key: int, label: int, count: int) -> NDArray[np.uint64]:
     return words[1:]
 
 
-@kernel
-def _gained_s(trend: Doubles, waves: Doubles, time_s: float) -> float:
+@brief
+def _gained_s(trend: Float, waves: Float, time_s: float) -> float:
     mean, slope, warm_up, warm_up_s = trend[0], trend[1], trend[2], trend[3]
     total = (mean + slope / 2 * time_s) * time_s
     if warm_up:
@@ -44,8 +44,8 @@ def _gained_s(trend: Doubles, waves: Doubles, time_s: float) -> float:
     return float(total)
 
 
-@kernel
-def gained_s(trend: Doubles, waves: Doubles, time_s: float, own: bool) -> float:
+@brief
+def gained_s(trend: Float, waves: Float, time_s: float, own: bool) -> float:
     """The integral of a crystal's error, up to a true time or to one on the radio's ``own`` clock.
 
     Args:
@@ -58,10 +58,10 @@ def gained_s(trend: Doubles, waves: Doubles, time_s: float, own: bool) -> float:
     return total
 
 
-@kernel
+@brief
 def gained_along_s(
-    trend: Doubles, waves: Doubles, first_s: float, step_s: float, count: int, own: bool
-) -> Doubles:
+    trend: Float, waves: Float, first_s: float, step_s: float, count: int, own: bool
+) -> Float:
     """``gained_s`` at evenly spaced times."""
     out, stride = np.empty(count), max(1, int(_EXACT_EVERY_S / step_s))
     end = gained_s(trend, waves, first_s, own)
@@ -72,8 +72,8 @@ def gained_along_s(
     return out
 
 
-@kernel
-def add_phase_noise(cycles: Doubles, rms: float, memory: float, key: int, label: int) -> None:
+@brief
+def add_phase_noise(cycles: Float, rms: float, memory: float, key: int, label: int) -> None:
     """Add Gaussian noise whose neighbouring values are correlated by ``memory``."""
     pairs = (len(cycles) + 1) // 2
     white = np.zeros(2 * pairs, np.float32)
@@ -83,41 +83,3 @@ def add_phase_noise(cycles: Doubles, rms: float, memory: float, key: int, label:
     for at in range(1, len(cycles)):
         value = memory * value + fresh * white[at]
         cycles[at] += value
-
-
-@kernel
-def digitize(
-    out: Rails,
-    begin: int,
-    end: int,
-    signal: Rails,
-    signal_at: int,
-    variances: Rails,
-    images: Complex,
-    offsets: Complex,
-    bits: int,
-    key: int,
-    label: int,
-) -> None:
-    """Fill samples ``begin`` to ``end`` of each row: signal and noise, the mixer, and the ADC.
-
-    The signal starts ``signal_at`` samples after ``begin``, and is zero where it is not given.
-    """
-    state = random_words(key, label, 256).reshape(4, 64)
-    matrix, shift = np.empty((2, 2), np.float32), np.empty(2, np.float32)
-    for index in range(len(out)):
-        row, given = out[index, 2 * begin : 2 * end], signal[index]
-        part = row[2 * signal_at : 2 * signal_at + len(given)]
-        row[: 2 * signal_at] = 0
-        for at in range(len(part)):
-            part[at] = given[at]
-        row[2 * signal_at + len(part) :] = 0
-        add_noise_rows(row.reshape(1, -1), state, variances[index : index + 1])
-        image, offset = images[index], offsets[index]
-        if image != 0 or offset != 0:
-            matrix[0, 0], matrix[0, 1] = 1 + image.real, image.imag
-            matrix[1, 0], matrix[1, 1] = image.imag, 1 - image.real
-            shift[0], shift[1] = offset.real, offset.imag
-            mix_rails(row, matrix, shift)
-        if bits:
-            round_and_clip(row, np.float32(2 ** (bits - 1)))

@@ -7,10 +7,8 @@ rises only between rounds, because a change turns the phases that sounding has m
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from dsp import frontend
 from dsp.arrays import Complex
-from dsp.frontend import clipped_fraction
 from dsp.threads import in_parallel
 from hw.interfaces import Capture, Receiver
 from hw.link.state import LinkState
@@ -31,7 +29,8 @@ _PEAK_DECAY = 0.5
 
 def clipped_shares(captures: Sequence[Capture]) -> list[float]:
     def share(capture: Capture) -> float:
-        return clipped_fraction(capture.samples) if capture.clipped is None else capture.clipped
+        known = capture.clipped
+        return frontend.clipped_fraction(capture.samples) if known is None else known
 
     return in_parallel(share, captures, captures[0].samples.size)
 
@@ -51,8 +50,7 @@ def set_gains(receivers: Sequence[Receiver], back_off_db: float) -> tuple[list[f
 def watch_peak(state: LinkState, captures: Sequence[Complex]) -> None:
     """Remember how loud it is, for as long as the gain is lowered."""
     if state.back_off_db:
-        rails = [part for samples in captures for part in (samples.real, samples.imag)]
-        peak = max(float(np.abs(rail).max()) for rail in rails)
+        peak = max(in_parallel(frontend.peak, captures, captures[0].size))
         state.peak = max(state.peak, peak * 10 ** (state.back_off_db / 20))
 
 

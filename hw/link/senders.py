@@ -12,7 +12,7 @@ from dsp.arrays import Complex, Float
 from dsp.frame import Frame
 from dsp.frontend import undo_imbalance
 from dsp.resample import REACH, knots, warp
-from hw.interfaces import Outcome, RadioInfo, Transmitter, Trimmable
+from hw.interfaces import LendsBuffers, Outcome, RadioInfo, Transmitter, Trimmable
 from hw.layout import Layout, RadioPlan
 from hw.link.commands import Command, Drive, unpacked
 
@@ -28,6 +28,7 @@ class Sender:
         self.devices = layout.served[plan.index]
         self._symbols: dict[int, Float | Complex] = {}
         self._queued, self._trim_ppm = False, 0.0
+        self._buffer = transmitter.buffer if isinstance(transmitter, LendsBuffers) else None
 
     def load(self, device: int, symbols: Float | Complex) -> None:
         """Hold a device's payload, ``(symbols, USED)``, for the commands that follow."""
@@ -38,20 +39,18 @@ class Sender:
         if commands[0].trim_ppm != self._trim_ppm:
             self._trim_ppm = commands[0].trim_ppm
             cast(Trimmable, self.transmitter).trim_clock(self._trim_ppm)
-        bursts = [self._burst(c, c.start) for c in commands if c.start is not None]
-        if not bursts:
+        timed = [(c, c.start, *_span(c, c.start)) for c in commands if c.start is not None]
+        if not timed:
             return
-        start, rows = min(first for first, _ in bursts), len(self._plan.channels)
-        if rows == 1:
-            samples = bursts[0][1][None]
-        else:
-            length = max(first + len(burst) for first, burst in bursts) - start
-            samples = np.zeros((rows, length), np.complex64)
-            for command, (first, burst) in zip(commands, bursts, strict=True):
-                samples[self.devices.index(command.device), first - start :][: len(burst)] = burst
-        for command in commands:
+        start = min(first for *_, first, _ in timed)
+        shape = len(self._plan.channels), max(first + count for *_, first, count in timed) - start
+        samples = self._buffer(shape) if self._buffer else np.empty(shape, np.complex64)
+        if len(samples) > 1:
+            samples.fill(0)
+        for command, exact_start, first, count in timed:
+            row = samples[self.devices.index(command.device) if len(samples) > 1 else 0]
+            self._burst(command, exact_start - first, row[first - start :][:count])
             if (mixer := command.predistortion) and any((*mixer.image, *mixer.dc)):
-                row = samples[self.devices.index(command.device)]
                 undo_imbalance(row, complex(*mixer.image), complex(*mixer.dc))
         self.queue(start, samples)
 
@@ -65,35 +64,49 @@ class Sender:
         queued, self._queued = self._queued, False
         return self.transmitter.confirm() if queued else "late"
 
-    def _waveform(self, command: Command, headroom: float) -> Complex:
-        """Return what the command asks for, as a perfect radio would send it."""
+    def _waveform(self, command: Command, headroom: float, out: Complex) -> None:
+        """Write what the command asks for, as a perfect radio would send it."""
         if command.frame is None:
-            return ranging.sequence(command.device) * whole_gain(command.drive, headroom)
-        return self._frame(command.frame, command.device, command.drive, headroom)
+            gain = whole_gain(command.drive, headroom)
+            np.multiply(ranging.sequence(command.device), gain, out=out)
+        else:
+            self._frame(command.frame, command.device, command.drive, out, headroom)
 
-    def _frame(self, frame: Frame, device: int, drive: Drive, headroom: float = 1.0) -> Complex:
+    def _frame(
+        self, frame: Frame, device: int, drive: Drive, out: Complex, headroom: float = 1.0
+    ) -> None:
         task, gain = self._task_of[device], complex(whole_gain(drive, headroom))
         if not frame.payload:
-            return frame.waveform(device, task, gain)
-        # A device that restarted since it was trained has no symbols, and so stays unheard.
-        if device not in self._symbols:
-            return np.zeros(frame.samples, np.complex64)
-        payload = self._symbols[device][drive.first_symbol :][: frame.payload]
-        return frame.waveform(device, task, gain, payload, unpacked(drive.gains))
+            frame.waveform(device, task, gain, out=out)
+        elif device in self._symbols:
+            payload = self._symbols[device][drive.first_symbol :][: frame.payload]
+            frame.waveform(device, task, gain, payload, unpacked(drive.gains), out)
+        else:  # it has restarted since it was trained, and so stays unheard
+            out.fill(0)
 
-    def _burst(self, command: Command, start: float) -> tuple[int, Complex]:
-        """Return the sample count at which to begin, and the waveform on the radio's own clock."""
-        mixer, error = command.predistortion, command.clock_error
-        wave = self._waveform(command, mixer.gain if mixer else 1.0)
-        if start.is_integer() and not error and not command.clock_drift:
-            return int(start), wave
-        rate_hz, carrier_hz = self._plan.sample_rate_hz, self._plan.frequency_hz
-        first, step = math.floor(start) - REACH, 1 / (1 + error)
-        count = math.ceil(len(wave) / step) + 2 * REACH
-        at, offset = knots(count), -error * step * carrier_hz / rate_hz
-        chirp = command.clock_drift * carrier_hz / 2 * ((at - count / 2) / rate_hz) ** 2
-        positions = (first - start + at) * step
-        return first, warp(wave[None], count, positions, offset * at - chirp, offset)[0]
+    def _burst(self, command: Command, lag: float, out: Complex) -> None:
+        """Write the waveform on the radio's own clock, ``lag`` samples after ``out`` begins."""
+        mixer, error, count = command.predistortion, command.clock_error, len(out)
+        wave = np.empty(_length(command), np.complex64) if lag else out
+        self._waveform(command, mixer.gain if mixer else 1.0, wave)
+        if lag:
+            rate_hz, carrier_hz = self._plan.sample_rate_hz, self._plan.frequency_hz
+            step = 1 / (1 + error)
+            at, offset = knots(count), -error * step * carrier_hz / rate_hz
+            chirp = command.clock_drift * carrier_hz / 2 * ((at - count / 2) / rate_hz) ** 2
+            out[:] = warp(wave[None], count, (at - lag) * step, offset * at - chirp, offset)[0]
+
+
+def _length(command: Command) -> int:
+    return command.frame.samples if command.frame else ranging.LENGTH
+
+
+def _span(command: Command, start: float) -> tuple[int, int]:
+    """Return a burst's first sample count and its length. One that is resampled rings out."""
+    if start.is_integer() and not command.clock_error and not command.clock_drift:
+        return int(start), _length(command)
+    count = math.ceil(_length(command) * (1 + command.clock_error))
+    return math.floor(start) - REACH, count + 2 * REACH
 
 
 def whole_gain(drive: Drive, headroom: float) -> np.complex64:

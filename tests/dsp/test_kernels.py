@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dsp.kernels import sfc64
 from dsp.noise import add_noise, complex_normal, stream
+from dsp.noise_kernels import LANES, sfc64
 from dsp.resample import resample
 
 
@@ -16,9 +16,9 @@ def added_noise(rng, shape, var=1.0):
 
 
 def test_each_lane_is_numpys_own_generator():
-    generators = [np.random.SFC64(seed) for seed in range(5)]
+    generators = [np.random.SFC64(seed) for seed in range(LANES)]
     state = np.array([generator.state["state"]["state"] for generator in generators]).T.copy()
-    out = np.empty((100, 5), np.uint64)
+    out = np.empty((100, LANES), np.uint64)
     sfc64(state, out)
     assert ([generator.random_raw(100) for generator in generators] == out.T).all()
 

@@ -116,7 +116,7 @@ def test_the_search_near_the_rise_in_power_agrees_with_the_whole_search(seed):
         captures.append(capture(rng, gaussian(rng, 1 + radio % 2, 1), [turned], 30 - 7 * radio))
     noise = [len(c) * NOISE_PER_SAMPLE * 10 ** (0.7 * r - 3) for r, c in enumerate(captures)]
     whole = [find_preamble(c, preamble, o) for c, o in zip(captures, offsets, strict=True)]
-    assert find_preambles(captures, preamble, offsets, noise) == whole
+    assert find_preambles(captures, preamble, offsets, np.array(noise)) == whole
     assert whole[0] == 0 and whole[2] is None
 
 

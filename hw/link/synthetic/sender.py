@@ -30,32 +30,36 @@ class SyntheticSender(Sender):
         self._served = layout.served
         self._drawn: tuple[int, Channel] | None = None
 
-    def _waveform(self, command: Command, headroom: float) -> Complex:
+    def _waveform(self, command: Command, headroom: float, out: Complex) -> None:
         gain, radio = whole_gain(command.drive, headroom), self._plan.index
         if (frame := command.frame) is None:
-            return ranging.sequence(radio) * gain
-        if (slots := command.slots) is None:
-            return frame.waveform(radio, 0, complex(gain))
+            np.multiply(ranging.sequence(radio), gain, out=out)
+        elif command.slots is None:
+            frame.waveform(radio, 0, complex(gain), out=out)
+        else:
+            self._carry(frame, command.slots, gain, out)
+
+    def _carry(self, frame: Frame, slots: Slots, gain: np.complex64, out: Complex) -> None:
+        """Write a frame whose blocks are the slots."""
+        radio = self._plan.index
         if not self._drawn or self._drawn[0] != slots.round:
             self._drawn = slots.round, self._room.draw(slots.round)
         # The pilots are backed off too, so they show the server what a channel of one would give.
         gain *= np.float32(self._back_off(self._drawn[1], slots))
-        empty = np.broadcast_to(np.float32(0), (frame.payload, frame.numerology.used))
-        wave = frame.waveform(radio, 0, complex(gain), empty)
+        wave = frame.waveform(radio, 0, complex(gain), out=out)
         radios = [r for r, devices in enumerate(self._served) if slots.drives.keys() & devices]
         if radio != radios[0]:  # the preambles of levelled radios could cancel on the one cable
             wave[: PREAMBLE * frame.symbol_samples] /= 2 * (len(radios) - 1)
         firsts = (frame.group_starts[:-1] + frame.group_symbols) * frame.symbol_samples
         for first, slot in zip(firsts, self._slots(self._drawn[1], slots, frame), strict=True):
             np.multiply(slot, gain, out=wave[first : first + len(slot)])
-        return wave
 
     def _slots(self, channel: Channel, slots: Slots, carrier: Frame) -> Complex:
         """Return what this radio's devices add up to at each antenna, ``(slots, time)``."""
         devices, rate_hz = [d for d in self.devices if d in slots.drives], self._plan.sample_rate_hz
         sent = np.zeros((len(devices), slots.frame.samples + 2 * MARGIN), np.complex64)
         for row, device in zip(sent, devices, strict=True):
-            row[MARGIN:-MARGIN] = self._frame(slots.frame, device, slots.drives[device])
+            self._frame(slots.frame, device, slots.drives[device], row[MARGIN:-MARGIN])
         antennas = slice(slots.first_antenna, slots.first_antenna + carrier.groups - 1)
         first = round(slots.time_s * rate_hz)
         return propagate(channel.part(antennas, devices), sent, rate_hz, first)

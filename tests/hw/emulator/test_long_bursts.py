@@ -8,7 +8,7 @@ import pytest
 
 from airsum_support.wire import Endpoint
 from hw.drivers.remote import RemoteTransmitter, TransmitterServer
-from hw.drivers.shared_memory import WORTH_A_BLOCK, Blocks, Ticket, write_burst
+from hw.drivers.shared_memory import WORTH_A_BLOCK, Blocks, Mappings, Ticket
 from hw.emulator.chains import RX_LEVEL
 from hw.emulator.radios import EmulatedTransmitter
 
@@ -26,7 +26,9 @@ def test_bursts_that_wait_together_reach_the_receiver_unchanged(make_air, monkey
         closing(RemoteTransmitter(air.tx[0].plan, server.endpoint)) as remote,
     ):
         for offset, scale in ((0, 1), (count - 9, 2j), (2 * count + 9, 3)):
-            remote.send(air.index() + 1 + offset, scale * LONG)
+            lent = remote.buffer(LONG.shape)
+            samples = np.multiply(LONG, scale, out=lent if scale != 3 else None)
+            remote.send(air.index() + 1 + offset, samples)
         heard = air.rx[0].sample(air.now(), 3 * count + 10)[0, 1:]
     wanted = np.concatenate([LONG[0], np.zeros(count + 9), 3 * LONG[0]])
     wanted[count - 9 :][:count] += 2j * LONG[0]
@@ -37,14 +39,15 @@ def test_bursts_that_wait_together_reach_the_receiver_unchanged(make_air, monkey
 def test_a_block_is_lent_again_only_when_its_burst_is_let_go():
     blocks = Blocks()
     first = blocks.lend(LONG.shape)
-    assert write_burst(first, LONG)
+    Mappings().open(first, LONG.shape)[:] = LONG
     held = blocks.burst()[0, :5]
+    assert (held == LONG[0, :5]).all()
     assert blocks.lend(LONG.shape).name != first.name
     del held
     assert blocks.lend(LONG.shape) == first
 
 
-def test_a_ticket_to_any_other_file_is_not_written(tmp_path):
+def test_a_ticket_to_any_other_file_is_not_opened(tmp_path):
     with (tmp_path / "mine").open("wb") as file:
-        assert not write_burst(Ticket(os.getpid(), file.fileno(), "mine"), LONG)
-    assert not (tmp_path / "mine").read_bytes()
+        file.truncate(LONG.nbytes)
+        assert Mappings().open(Ticket(os.getpid(), file.fileno(), "mine"), LONG.shape) is None
