@@ -4,17 +4,14 @@ import sys
 import time
 from collections import Counter
 from types import TracebackType
-from typing import Self
-
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Self
 
 from airsum.output import counted, figure, json_line
 from airsum.records import EventLine, RoundLine
 from airsum.results import Progress, RunResult
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 _PLAIN_LINES = 20
 _QUIET_S = 10.0
@@ -45,14 +42,21 @@ class Display:
     def __init__(self, as_json: bool) -> None:
         self._as_json, self._shown_s = as_json, 0.0
         self._repeats: Counter[str] = Counter()
-        live = sys.stdout.isatty() and not as_json
         self._progress: Progress | None = None
-        self._live = (
-            Live(console=Console(), transient=True, get_renderable=self._table) if live else None
-        )
+        self._live = None
+        if sys.stdout.isatty() and not as_json:
+            from rich.console import Console
+            from rich.live import Live
 
-    def _table(self) -> RenderableType:
+            self._live = Live(console=Console(), transient=True, get_renderable=self._table)
+
+    def _table(self) -> "RenderableType":
         """The live display calls this a few times a second, so a round itself costs it nothing."""
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
         if not (progress := self._progress):
             return Text("starting")
         table = Table("task", *_cells(progress.lines[0], None, 0), box=None)

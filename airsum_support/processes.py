@@ -40,6 +40,14 @@ _ENVIRONMENT = {
 # glibc would hand each round's arrays back to the kernel, and fault them in again.
 _HEAP = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": str(1 << 26)}
 _SIZE_BYTES = 8
+_START = """\
+from airsum_support.collector import lasting_objects
+with lasting_objects():
+    from airsum_support.processes import lifeline
+    lifeline()
+    from {module} import {function} as main
+main()
+"""
 
 
 class Ended(AirsumError):
@@ -65,7 +73,7 @@ class Child:
         if problem := find_clash():
             raise InputError(problem)
         module, _, function = main.partition(":")
-        code = f"import {__name__} as p; p.lifeline(); from {module} import {function} as f; f()"
+        code = _START.format(module=module, function=function)
         path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         self._grace_s, self._writing = grace_s, threading.Lock()
         self._process = _python(code, _HEAP | os.environ | _ENVIRONMENT | {"PYTHONPATH": path})

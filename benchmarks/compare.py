@@ -5,6 +5,7 @@
 Sionna, Flower and numpy go into an environment of their own, the first time.
 """
 
+import compileall
 import json
 import os
 import subprocess
@@ -14,6 +15,8 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+
+from airsum_support.packages import PACKAGES
 
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".venv-peers"
@@ -52,6 +55,12 @@ RACES = [
 ]
 
 
+def compile_source() -> None:
+    """Write the bytecode that pip writes for every peer, and that an editable install may lack."""
+    for package in PACKAGES:
+        compileall.compile_dir(HERE.parent / package, quiet=1)
+
+
 def install_peers() -> None:
     if not (PEERS / "installed").exists():
         venv.create(PEERS, with_pip=True)
@@ -72,6 +81,7 @@ def turn(race: Race, who: str) -> float:
 
 
 def main(words: list[str]) -> None:
+    compile_source()
     print("| work | airsum | peer | its time | ratio | target |\n" + "| --- " * 6 + "|")
     for race in RACES:
         if words and not any(word in race.name for word in words):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from compare import compile_source
 
 from dsp.combiners import BUILT_IN, Scene
 from dsp.noise import complex_normal
@@ -115,6 +116,7 @@ def search_s() -> float:
 
 
 def main(words: list[str]) -> None:
+    compile_source()
     print(f"optimized finds its phases in {search_s() * 1000:.1f} ms\n")
     print("| airsum | time | memory | a trial |\n" + "| --- " * 4 + "|")
     with tempfile.TemporaryDirectory() as name:

@@ -14,6 +14,7 @@ from airsum.results import Progress, RunResult, load_run
 from airsum.run.resuming import continued_experiment
 from airsum.run.sizing import check_libraries_fit
 from airsum.run_folder import RunFolder
+from airsum_support.collector import lasting_objects
 from airsum_support.errors import AirsumError, InputError
 from airsum_support.settings import is_plugin
 from airsum_support.wire import Endpoint
@@ -60,7 +61,8 @@ def run(
         if folder.experiment_file.exists():
             experiment = continued_experiment(folder, experiment)
         devices_at = listen or stack.enter_context(launcher_for(experiment.radio, training=True))
-        from airsum.run.session import train_in  # the launcher imports torch meanwhile too
+        with lasting_objects():
+            from airsum.run.session import train_in  # the launcher imports torch meanwhile too
 
         try:
             train_in(folder, experiment, devices_at, on_round, on_event)
