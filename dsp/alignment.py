@@ -82,9 +82,8 @@ class Alignment:
     @cached_property
     def _signals(self) -> Signals:
         """Each port's capture is a source. On exact clocks its frame begins at sample zero."""
-        rows = (row for samples in self.captures for row in samples)
-        firsts = (-self.starts.astype(int) * self.clocks.exact).tolist()
-        return Signals(zip(range(len(firsts)), firsts, rows, strict=True))
+        firsts = [-int(self.starts[ports.start]) for ports in self.ports]
+        return Signals.of_rows(self.captures, firsts if self.clocks.exact else None)
 
     @cached_property
     def _port_clocks(self) -> Float:
@@ -118,7 +117,7 @@ class Alignment:
             raise ValueError(f"{len(table)} ports cannot take weights of shape {weights.shape}")
         out = np.zeros((weights.shape[1], size * int(symbols.sum())), np.complex64)
         tile = np.empty((_PORTS_AT_ONCE, TILE), np.complex64)
-        rows = Signals.of_rows([tile])
+        rows = Signals([(0, 0, tile)])
         add_runs(
             *(table, self._port_clocks[: 0 if self.clocks.exact else None], filter_bank()),
             *(np.ascontiguousarray(weights, np.complex64), firsts * size, symbols * size),

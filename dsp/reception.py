@@ -22,7 +22,7 @@ from dsp.threads import in_parallel
 __all__ = ["FrameNotFound", "ReceiverClocks", "Reception"]
 
 _GROUPS_FOR_DELAY = 4
-_SAMPLES_IN_A_JOB = 1 << 16
+_SAMPLES_IN_A_JOB = 1 << 17
 
 
 class _Piece(NamedTuple):

@@ -4,7 +4,8 @@ A bench has dozens of radios and devices. Copying their samples into one array w
 as the arithmetic, and so would a call from Python for each.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, repeat
 from typing import Self
 
 import numpy as np
@@ -23,7 +24,8 @@ class Signals:
     """Each stretch belongs to a source, and begins at some sample. All else is silence.
 
     Args:
-        stretches: Each is a source, its first sample's number, and the samples.
+        stretches: Each is a source, its first sample's number, and the samples. Further rows of
+            samples belong to the sources that follow.
 
     Attributes:
         table: This is what kernels take, and it holds for as long as this object lives. Each
@@ -31,18 +33,22 @@ class Signals:
     """
 
     def __init__(self, stretches: Iterable[tuple[int, int, Complex]]) -> None:
-        self._held = [
-            (source, first, np.ascontiguousarray(samples, np.complex64))
-            for source, first, samples in stretches
-        ]
-        rows = [(source, first, len(a), a.ctypes.data) for source, first, a in self._held]
+        self._held: list[Complex] = []
+        rows: list[int] = []
+        for source, first, samples in stretches:
+            if samples.dtype != np.complex64 or samples.strides[-1] != samples.itemsize:
+                samples = np.ascontiguousarray(samples, np.complex64)
+            self._held.append(samples)
+            address, length, stride = samples.ctypes.data, samples.shape[-1], samples.strides[0]
+            for row in range(len(samples) if samples.ndim > 1 else 1):
+                rows += source + row, first, length, address + row * stride
         self.table: Int = np.array(rows, np.int64).reshape(-1, 4)
 
     @classmethod
-    def of_rows(cls, blocks: Iterable[Complex], first: int = 0) -> Self:
-        """Number the rows of some ``(rows, time)`` arrays as sources, which all begin together."""
-        rows = (row for block in blocks for row in block)
-        return cls((source, first, row) for source, row in enumerate(rows))
+    def of_rows(cls, blocks: Sequence[Complex], firsts: Iterable[int] | None = None) -> Self:
+        """Number the rows of some ``(rows, time)`` arrays as sources. Each array has one start."""
+        sources = accumulate(map(len, blocks), initial=0)
+        return cls(zip(sources, firsts or repeat(0), blocks, strict=False))
 
 
 @inlined

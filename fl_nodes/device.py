@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from airsum_support.errors import AirsumError, InputError, RadioError
+from airsum_support.shared_memory import read_published
 from airsum_support.wire import Arrays, Caller, Endpoint, Malformed, OtherVersion
 from dsp.spreading import symbols_of
 from fl_nodes.combiners import ERROR_FREE
@@ -46,6 +47,7 @@ class DeviceProcess:
         self._group: DeviceGroup | None = None
         self._server_instance = ""
         self._connected, self._has_joined, self._hang_ups = False, False, 0
+        self._launched = False
 
     def serve(self, server: Endpoint, say: Callable[[str], None]) -> None:
         """Work for the server until it says that the experiment is complete.
@@ -53,7 +55,8 @@ class DeviceProcess:
         Without a server it stays silent and waits. An error goes to the server and is raised.
         """
         caller: Caller[protocol.ToDevice] = Caller(server, protocol.ToDevice)
-        linger_s = 0.0
+        # Only a server that started this process has a token, and may name memory for it to read.
+        linger_s, self._launched = 0.0, bool(server.credentials.token)
         try:
             if not self._at_server and self._federation.uplink.scheme_name != ERROR_FREE:
                 self._open_radio()  # which silences whatever a killed process left on
@@ -156,12 +159,8 @@ class DeviceProcess:
     ) -> None:
         """These are the steps of a round, in the order in which the server asks for them."""
         match message:
-            case protocol.Train(call, round, devices):
-                tasks = sorted({self._layout.task_of[device] for device in devices})
-                reports, exact = group.train(round, devices, dict(zip(tasks, arrays, strict=True)))
-                caller.send(
-                    protocol.Answer(call, reports, notes=group.take_notes()), list(exact.values())
-                )
+            case protocol.Train():
+                caller.send(*self._train(group, message, arrays))
             case protocol.Encode(call, grants) if self._sender:
                 encoded, signals = group.encode(_grants(grants))
                 for device, signal in signals.items():
@@ -177,6 +176,20 @@ class DeviceProcess:
                 group.settle(delivered)
             case protocol.Save(call, round, saved_round):
                 caller.send(protocol.Answer(call, stored=group.save(round, saved_round)))
+
+    def _train(
+        self, group: DeviceGroup, call: protocol.Train, arrays: Arrays
+    ) -> tuple[protocol.Answer, Arrays]:
+        models = list(arrays)
+        for ticket, shape in call.published:
+            if not self._launched or (model := read_published(ticket, shape)) is None:
+                return protocol.Answer(call.call, unread=True), ()
+            models.append(model)
+        tasks = sorted({self._layout.task_of[device] for device in call.devices})
+        reports, exact = group.train(
+            call.round, call.devices, dict(zip(tasks, models, strict=True))
+        )
+        return protocol.Answer(call.call, reports, notes=group.take_notes()), list(exact.values())
 
     def _operate_radio(
         self, call: protocol.Locate | protocol.Send | protocol.Confirm

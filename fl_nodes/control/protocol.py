@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from airsum_support.limits import MAX_DEVICES, MAX_PARAMETERS
+from airsum_support.shared_memory import Ticket
 from fl_nodes.data.schema import Schema
 from hw.interfaces import Outcome, RadioInfo
 from hw.link.commands import Command, Gains
@@ -71,7 +72,11 @@ class Encoded(msgspec.Struct, frozen=True):
 
 
 class Answer(_Message, frozen=True):
-    """Arrays follow for the reports that say so, and for each device of a ``Collect``."""
+    """Arrays follow for the reports that say so, and for each device of a ``Collect``.
+
+    Attributes:
+        unread: The models of a ``Train`` could not be read from shared memory.
+    """
 
     call: int
     reports: list[Report] = []
@@ -80,6 +85,7 @@ class Answer(_Message, frozen=True):
     position: int = 0
     outcome: Outcome | None = None
     notes: Annotated[list[str], msgspec.Meta(max_length=100)] = []
+    unread: bool = False
 
 
 class Welcome(_Message, frozen=True):
@@ -117,11 +123,16 @@ class Stop(_Message, frozen=True):
 
 
 class Train(_Message, frozen=True):
-    """One array follows for each task that these devices belong to: its model."""
+    """One array follows for each task that these devices belong to: its model.
+
+    Attributes:
+        published: The models are in these blocks instead, and have these shapes.
+    """
 
     call: int
     round: int
     devices: list[Index]
+    published: list[tuple[Ticket, tuple[Length, ...]]] = []
 
 
 class Granted(msgspec.Struct, frozen=True):

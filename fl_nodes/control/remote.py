@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 from msgspec import structs
 
 from airsum_support.errors import AirsumError, InputError
 from airsum_support.events import Event, OnEvent, listed
+from airsum_support.shared_memory import WORTH_A_BLOCK_BYTES, Block, publish
 from airsum_support.wire import Arrays, Endpoint
 from dsp.arrays import Float
 from fl_nodes.control import protocol
@@ -40,6 +42,7 @@ class RemoteDevices:
         self._federation, self._names, self._task_of = federation, layout.devices, layout.task_of
         self._welcome, self._launched, self._on_event = welcome, launched, on_event
         self.registry = Registry(federation, endpoint, lambda: self._welcome, receivers, on_event)
+        self._shares_memory = launched is not None
         self.take_dropped = self.registry.take_dropped
 
     @property
@@ -108,16 +111,36 @@ class RemoteDevices:
             raise failure
         return answers
 
+    def _broadcast(
+        self, round: int, devices: Sequence[int], models: Mapping[int, Float]
+    ) -> list[tuple[list[int], protocol.Answer, Arrays]]:
+        """Have the devices train. Those on this host read large models from one shared copy."""
+        blocks: dict[int, Block] = {}
+        if self._shares_memory:
+            with suppress(OSError):
+                large = (t for t, model in models.items() if model.nbytes >= WORTH_A_BLOCK_BYTES)
+                blocks = {task: publish(np.asarray(models[task], np.float32)) for task in large}
+
+        def make(call: int, share: list[int]) -> tuple[protocol.Train, Arrays]:
+            tasks = sorted({self._task_of[device] for device in share})
+            if blocks.keys() >= set(tasks):
+                published = [(blocks[task].ticket, models[task].shape) for task in tasks]
+                return protocol.Train(call, round, share, published), ()
+            return protocol.Train(call, round, share), [models[task] for task in tasks]
+
+        answers = self._call(devices, make)
+        unread = [device for share, answer, _ in answers if answer.unread for device in share]
+        if not (unread and blocks):
+            return answers
+        self._shares_memory, read = False, [each for each in answers if not each[1].unread]
+        return read + self._broadcast(round, unread, models)
+
     def train(
         self, round: int, devices: Sequence[int], models: Mapping[int, Float]
     ) -> tuple[list[protocol.Report], dict[int, Float]]:
-        def make(call: int, share: list[int]) -> tuple[protocol.Train, Arrays]:
-            tasks = sorted({self._task_of[device] for device in share})
-            return protocol.Train(call, round, share), [models[task] for task in tasks]
-
         reports: list[protocol.Report] = []
         exact: dict[int, Float] = {}
-        for share, answer, arrays in self._call(devices, make):
+        for share, answer, arrays in self._broadcast(round, devices, models):
             audited = [report.device for report in answer.reports if report.exact]
             shapes = [(self._welcome.lengths[self._task_of[device]],) for device in audited]
             whole = len(arrays) == len(shapes) and shapes == [

@@ -17,13 +17,15 @@ import zmq
 
 from airsum_support.errors import AirsumError, RadioError
 from airsum_support.limits import MAX_MESSAGE_BYTES
+from airsum_support.shared_memory import WORTH_A_BLOCK_BYTES, Borrower, Lender, Ticket
 from airsum_support.wire import Arrays, Caller, Endpoint, Listener, Malformed
 from dsp.arrays import Complex
-from hw.drivers.shared_memory import MOST_RADIOS, WORTH_A_BLOCK, Blocks, Mappings, Ticket
 from hw.interfaces import Outcome, RadioInfo, Transmitter, Trimmable
 from hw.layout import RadioPlan
 
 _PATIENCE_S = 120.0
+_MOST_LENDERS = 32
+"""More radios than this send through the socket, because each block takes two open files."""
 _Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_MESSAGE_BYTES)]
 
 
@@ -52,7 +54,7 @@ class TransmitterServer:
 
     def __init__(self, radios: Mapping[int, Callable[[], Transmitter]], endpoint: Endpoint) -> None:
         self._radios = radios
-        self._blocks: defaultdict[int, Blocks] = defaultdict(Blocks)
+        self._lenders: defaultdict[int, Lender] = defaultdict(Lender)
         self._listener: Listener[_Call] = Listener(endpoint, _Call)
         self.endpoint = self._listener.endpoint
         self._closing = Event()
@@ -78,10 +80,10 @@ class TransmitterServer:
                 return _Answer(info=radio.info)
             case "position":
                 return _Answer(position=radio.position())
-            case "lend" if len(self._radios) <= MOST_RADIOS:
-                return _Answer(ticket=self._blocks[call.radio].lend(call.shape))
+            case "lend" if len(self._radios) <= _MOST_LENDERS:
+                return _Answer(ticket=self._lenders[call.radio].lend(call.shape))
             case "send":
-                samples = arrays[0] if arrays else self._blocks[call.radio].burst()
+                samples = arrays[0] if arrays else self._lenders[call.radio].filled()
                 radio.send(call.start, np.asarray(samples, np.complex64))
             case "confirm":
                 return _Answer(outcome=radio.confirm())
@@ -103,7 +105,7 @@ class RemoteTransmitter:
         assert endpoint
         self._plan, self._endpoint = plan, endpoint
         self._caller: Caller[_Answer] | None = None
-        self._sending, self._mappings = False, Mappings()
+        self._sending, self._borrower = False, Borrower()
         self._lent: Complex | None = None
         self._same_host = bool(endpoint.credentials.token)  # only a private endpoint has one
         info = self._call("open").info
@@ -147,9 +149,9 @@ class RemoteTransmitter:
 
     def buffer(self, shape: tuple[int, int]) -> Complex:
         self._lent = None
-        if self._same_host and shape[0] * shape[1] >= WORTH_A_BLOCK:
+        if self._same_host and 8 * shape[0] * shape[1] >= WORTH_A_BLOCK_BYTES:
             ticket = self._call("lend", shape=shape).ticket
-            self._lent = self._mappings.open(ticket, shape) if ticket else None
+            self._lent = self._borrower.open(ticket, shape) if ticket else None
             self._same_host = self._lent is not None
         return np.empty(shape, np.complex64) if self._lent is None else self._lent
 

@@ -78,7 +78,7 @@ class Inputs:
         self._add_tones(step, samples, first - reach)
         if reach:
             samples = droop(samples, self._droop_db)[:, 2 * reach : -2 * reach]
-        return Signals.of_rows([samples], first), as_they_are
+        return Signals([(0, first, samples)]), as_they_are
 
     def _add_tones(self, step: int, samples: Complex, first: int) -> None:
         air, count = self._air, samples.shape[1]

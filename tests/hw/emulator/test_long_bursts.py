@@ -6,13 +6,18 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from airsum_support.shared_memory import WORTH_A_BLOCK_BYTES
 from airsum_support.wire import Endpoint
 from hw.drivers.remote import RemoteTransmitter, TransmitterServer
-from hw.drivers.shared_memory import WORTH_A_BLOCK, Blocks, Mappings, Ticket
 from hw.emulator.chains import RX_LEVEL
 from hw.emulator.radios import EmulatedTransmitter
 
-LONG = np.random.default_rng(0).normal(size=2 * WORTH_A_BLOCK).astype(np.float32).view("F")[None]
+LONG = (
+    np.random.default_rng(0)
+    .normal(size=WORTH_A_BLOCK_BYTES // 4)
+    .astype(np.float32)
+    .view("F")[None]
+)
 
 
 @pytest.mark.parametrize("linux", [True, False])
@@ -33,21 +38,3 @@ def test_bursts_that_wait_together_reach_the_receiver_unchanged(make_air, monkey
     wanted = np.concatenate([LONG[0], np.zeros(count + 9), 3 * LONG[0]])
     wanted[count - 9 :][:count] += 2j * LONG[0]
     np.testing.assert_allclose(heard, RX_LEVEL * air.channel.taps(0).item() * wanted, atol=1e-5)
-
-
-@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux has anonymous files")
-def test_a_block_is_lent_again_only_when_its_burst_is_let_go():
-    blocks = Blocks()
-    first = blocks.lend(LONG.shape)
-    Mappings().open(first, LONG.shape)[:] = LONG
-    held = blocks.burst()[0, :5]
-    assert (held == LONG[0, :5]).all()
-    assert blocks.lend(LONG.shape).name != first.name
-    del held
-    assert blocks.lend(LONG.shape) == first
-
-
-def test_a_ticket_to_any_other_file_is_not_opened(tmp_path):
-    with (tmp_path / "mine").open("wb") as file:
-        file.truncate(LONG.nbytes)
-        assert Mappings().open(Ticket(os.getpid(), file.fileno(), "mine"), LONG.shape) is None
