@@ -186,6 +186,8 @@ def _on_radios(
         settings = federation.model_dump_json(include=set(Federation.model_fields))
         air = bench.air if bench else None
         launcher.start(settings, plans, registry.endpoint, air, parts.state_folder)
+    if bench:
+        bench.rehearse()  # while the devices start
     devices.gather()
     if not bench:
         return Server(federation, parts.scheme, devices, None, on_event), []

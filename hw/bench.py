@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from airsum_support.errors import AirsumError, RadioError
 from airsum_support.sealing import sealed
 from airsum_support.wire import Endpoint
+from dsp.rehearsal import rehearse_receiving
 from dsp.threads import in_parallel
 from hw.backend import World, open_backend
 from hw.channel.settings import ChannelSettings
@@ -66,6 +67,12 @@ class Bench:
             sealed(self.bank, FastBank) if self.bank else None,
             self.transmitters,
         )
+
+    def rehearse(self) -> None:
+        """Load the sample loops that a capture will need. No radio is used, and no time passes."""
+        if self.emulator:
+            self.emulator.rx[0].sample(self.clock.now(), 1)
+        rehearse_receiving()
 
     def capture(self, start_s: float, count: int) -> list[Capture]:
         """The same stretch of time from every receiver, as nearly as they manage."""

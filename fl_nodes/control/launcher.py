@@ -81,6 +81,7 @@ def _launch_trainers() -> None:
 
 def _launch(training: bool = False) -> None:
     gc.disable()  # imports make much that lasts, and no garbage to speak of
+    from dsp.rehearsal import rehearse_sending
     from fl_nodes.combiners import ERROR_FREE
     from fl_nodes.device import DeviceProcess
     from fl_nodes.device_group import Host
@@ -88,7 +89,7 @@ def _launch(training: bool = False) -> None:
 
     if training:
         from fl_nodes.learning.trainer import preload
-    _rehearse()
+    rehearse_sending()  # once, for all the forks
     if not (message := lifeline().receive()):
         os._exit(0)
     brief = msgspec.json.decode(message, type=_Brief)
@@ -112,20 +113,6 @@ def _launch(training: bool = False) -> None:
     devices = {fork(partial(be_device, plan), _GRACE_S): plan for plan in brief.plans}
     _supervise(devices, brief, real)
     os._exit(0)  # taking torch apart would only make the server wait
-
-
-def _rehearse() -> None:
-    """Take a vector to a waveform, so that the forks share the kernels and tables that it loads."""
-    from dsp.frame import Frame
-    from dsp.normalize import moments, normalize, probe_entries
-    from dsp.resample import resample
-    from dsp.spreading import Spreader
-    from fl_nodes.device_group import TestVectors
-
-    probes = probe_entries(1, 2)[0]
-    (vector,) = TestVectors(0, 0, [0], 4).update(probes, 0, [0])
-    symbols = Spreader(0, 6, "real").spread(normalize(vector, *moments(vector), probes))
-    resample(Frame(0, 1, 2, 1, len(symbols)).waveform(0, 0, 1, symbols, 1)[None], 1)
 
 
 def _supervise(devices: dict[int, RadioPlan], brief: _Brief, real: bool) -> None:
