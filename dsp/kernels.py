@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compiled(function: Function, **options: bool) -> Function:
-    compile_ = partial(njit, fastmath=True, error_model="numpy", **options)
+    compile_ = partial(njit, error_model="numpy", **options)
     try:
         return cast(Function, compile_(cache=True)(function))
     except RuntimeError:  # numba found no place for its cache
@@ -32,17 +32,30 @@ def kernel(function: Function) -> Function:
 
     Other threads run Python while it works.
     """
+    return _compiled(function, nogil=True, fastmath=True)
+
+
+def exact_kernel(function: Function) -> Function:
+    """Compile a kernel that may meet NaN and infinity, and so keeps to the order of its sums."""
     return _compiled(function, nogil=True)
 
 
 def brief(function: Function) -> Function:
     """Compile a kernel that ends sooner than the interpreter could pass to another thread."""
-    return _compiled(function)
+    return _compiled(function, fastmath=True)
+
+
+_for_kernels = partial(njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call. It takes their rules, and is stored in them."""
+    return cast(Function, _for_kernels()(function))
 
 
 def inlined(function: Function) -> Function:
-    """Compile a step into each kernel that calls it, so that its packs stay in registers."""
-    return cast(Function, njit(fastmath=True, error_model="numpy", forceinline=True)(function))
+    """Compile a subroutine into each place that calls it, so that its packs stay in registers."""
+    return cast(Function, _for_kernels(forceinline=True)(function))
 
 
 @inlined

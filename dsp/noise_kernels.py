@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsp import simd
-from dsp.kernels import Rails, cos_and_sin, inlined, kernel
+from dsp.kernels import Rails, cos_and_sin, inlined, kernel, subroutine
 from dsp.simd import WIDTH, load, store
 
 Words = NDArray[np.uint64]
@@ -47,7 +47,7 @@ def _radius(bits: Any, var: np.float32) -> Any:
     return simd.from_bits(simd.bits_of(simd.sqrt(simd.absolute(log * var))) | (bits & _SIGN_BIT))
 
 
-@kernel
+@subroutine
 def _add_whole_packs(rails: Rails, bits: NDArray[np.int32], var: np.float32) -> None:
     count = rails.size // 2
     for at in range(0, count - WIDTH + 1, WIDTH):

@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
+from numba import carray  # type: ignore[attr-defined]
 
 from dsp import simd
 from dsp.arrays import Complex, Float, Int
-from dsp.kernels import ZERO, Rails, brief, cos_and_sin, inlined, kernel
+from dsp.kernels import ZERO, Rails, brief, cos_and_sin, inlined, kernel, subroutine
 from dsp.signals import add_mixture, rails_of
 from dsp.simd import WIDTH, load, store
 
@@ -28,7 +29,7 @@ def knots(count: int) -> Float:
     return middles
 
 
-@kernel
+@subroutine
 def carrier_of(cycles: Float, frequency: float) -> Rails:
     """Return the phasors that `interpolate` takes, from the phase at each knot and its slope.
 
@@ -51,7 +52,7 @@ def _phasor(cycles: float) -> tuple[float, float]:
     return cos * cos - sin * sin, 2 * cos * sin
 
 
-@kernel
+@subroutine
 def interpolate(
     rails: Rails, positions: Float, lag: float, carrier: Rails, bank: Rails, out: Rails
 ) -> None:
@@ -62,17 +63,17 @@ def interpolate(
         whole = math.floor(start)
         delay = int((start - whole) * (len(bank) - 1) + 0.5)
         first = 2 * (whole - TAPS // 2 + 1)
-        if first >= 0 and first + _WINDOW <= len(rails):
-            _segment(rails, first, bank, delay, carrier, segment, out)
-            continue
-        for at in range(_WINDOW):
-            window[at] = rails[first + at] if 0 <= first + at < len(rails) else 0
-        _segment(window, 0, bank, delay, carrier, segment, out)
+        address = np.int64(rails.ctypes.data) + 4 * first
+        if first < 0 or first + _WINDOW > len(rails):
+            for at in range(_WINDOW):
+                window[at] = rails[first + at] if 0 <= first + at < len(rails) else 0
+            address = np.int64(window.ctypes.data)
+        _segment(carray(simd.pointer_to(address), _WINDOW), bank, delay, carrier, segment, out)
 
 
 @inlined
 def _segment(
-    rails: Rails, first: int, bank: Rails, delay: int, carrier: Rails, segment: int, out: Rails
+    rails: Rails, bank: Rails, delay: int, carrier: Rails, segment: int, out: Rails
 ) -> None:
     cos, sin = carrier[4 * SEGMENT + 2 * segment], carrier[4 * SEGMENT + 2 * segment + 1]
     for at in range(0, 2 * SEGMENT, 2 * WIDTH):
@@ -80,7 +81,7 @@ def _segment(
         for phase in range(4):  # taps that lie a register apart share most of their loads
             for step in range(TAPS // 4):
                 tap = phase + 4 * step
-                weight, place = bank[np.uint64(delay), np.uint64(tap)], first + at + 2 * tap
+                weight, place = bank[np.uint64(delay), np.uint64(tap)], at + 2 * tap
                 early = early + load(rails, place) * weight
                 late = late + load(rails, place + WIDTH) * weight
         for place, pack in (at, early), (at + WIDTH, late):

@@ -9,11 +9,11 @@ from itertools import accumulate, repeat
 from typing import Self
 
 import numpy as np
-from numba.np.numpy_support import carray
+from numba import carray  # type: ignore[attr-defined]
 
 from dsp import simd
 from dsp.arrays import Complex, Int
-from dsp.kernels import Rails, inlined, kernel
+from dsp.kernels import Rails, inlined, kernel, subroutine
 from dsp.simd import WIDTH, load, store
 
 _AT_ONCE = 16
@@ -96,7 +96,7 @@ def add_mixture(table: Int, first: int, count: int, gains: Complex, out: Rails, 
             held = 0
 
 
-@kernel
+@subroutine
 def _add_products(addresses: Int, weights: Complex, out: Rails, at: int, count: int) -> None:
     whole = 2 * count - 2 * count % WIDTH
     for rail in range(0, whole, WIDTH):

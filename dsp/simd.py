@@ -38,9 +38,9 @@ _OPERATORS = {
 
 
 class _Pack(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.lanes = dtype, WIDTH * 32 // dtype.bitwidth
-        super().__init__(f"Pack({dtype})")
+    def __init__(self, dtype: Any, rails: int = WIDTH) -> None:
+        self.dtype, self.lanes = dtype, rails * 32 // dtype.bitwidth
+        super().__init__(f"Pack({self.lanes} x {dtype})")
 
 
 @extending.register_model(_Pack)
@@ -51,7 +51,11 @@ class _PackModel(extending.models.PrimitiveModel):
         super().__init__(manager, kind, vector)  # type: ignore[no-untyped-call]
 
 
-_RAILS, _INTEGERS = _Pack(types.float32), _Pack(types.int32)
+_RAILS, _HALF, _INTEGERS = (
+    _Pack(types.float32),
+    _Pack(types.float32, WIDTH // 2),
+    _Pack(types.int32),
+)
 
 
 def _shuffled(builder: Any, first: Any, second: Any, place_of: Callable[[int], int]) -> Any:
@@ -67,20 +71,26 @@ def _repeated(builder: Any, kind: Any, numbers: list[Any]) -> Any:
     return _shuffled(builder, vector, vector, lambda lane: lane % len(numbers))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    vector = context.get_value_type(_Pack(kind.dtype))
-    return builder.bitcast(builder.gep(data, [at]), vector.as_pointer())
+def _address(context: Any, builder: Any, signature: Any, values: Any, pack: _Pack) -> Any:
+    """Return where the pack lies, for a call that begins with an array and a flat index."""
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    vector = context.get_value_type(pack)
+    return builder.bitcast(builder.gep(data, [values[1]]), vector.as_pointer())
 
 
-@intrinsic
-def load(_: Any, array: Any, at: Any) -> Any:
-    """Return the pack that begins at this flat index of a contiguous array."""
-
+def _loading(rails: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=4)
+        address = _address(context, builder, signature, values, signature.return_type)
+        return builder.load(address, align=4)
 
-    return (_Pack(array.dtype)(array, types.intp), emit) if array.layout == "C" else None
+    def load(_: Any, array: Any, at: Any) -> Any:
+        return (_Pack(array.dtype, rails)(array, types.intp), emit) if array.layout == "C" else None
+
+    return intrinsic(load)
+
+
+load, load_half = _loading(WIDTH), _loading(WIDTH // 2)
+"""They return the pack, or the half of one, that begins at a flat index of a contiguous array."""
 
 
 @intrinsic
@@ -88,10 +98,10 @@ def store(_: Any, array: Any, at: Any, pack: Any) -> Any:
     """Write a pack into a contiguous array, from this flat index on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
+        builder.store(values[2], _address(context, builder, signature, values, pack), align=4)
 
-    fits = array.layout == "C" and array.mutable
-    return (types.none(array, types.intp, _Pack(array.dtype)), emit) if fits else None
+    fits = array.layout == "C" and array.mutable and array.dtype == pack.dtype
+    return (types.none(array, types.intp, pack), emit) if fits else None
 
 
 @intrinsic
@@ -157,6 +167,35 @@ bits_of = _unary(_INTEGERS, _RAILS, ir.IRBuilder.bitcast)
 from_bits = _unary(_RAILS, _INTEGERS, ir.IRBuilder.bitcast)
 
 
+@intrinsic
+def half_of_zeros(_: Any) -> Any:
+    """Return half a pack of zeros."""
+    return _HALF(), lambda context, *_: context.get_value_type(_HALF)(None)
+
+
+@intrinsic
+def maximum(_: Any, first: Any, second: Any) -> Any:
+    """Return the larger of each two lanes, or NaN where either is."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right = values
+        larger = builder.select(builder.fcmp_ordered(">", left, right), left, right)
+        return builder.select(builder.fcmp_unordered("uno", left, left), left, larger)
+
+    return first(first, first), emit
+
+
+@intrinsic
+def where_equal(_: Any, first: Any, second: Any, chosen: Any) -> Any:
+    """Return the lanes of ``chosen`` at which the first two packs are equal, and else zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right, pack = values
+        return builder.select(builder.fcmp_ordered("==", left, right), pack, pack.type(None))
+
+    return first(first, first, first), emit
+
+
 @inlined
 def product(first: Any, second: Any) -> Any:
     """Return the complex product of two packs of samples."""
@@ -165,7 +204,7 @@ def product(first: Any, second: Any) -> Any:
 
 def _define(symbol: Any, floats: str | None, signed: str | None, unsigned: str | None) -> None:
     def instruction(kind: _Pack) -> str | None:
-        return floats if kind == _RAILS else signed if kind.dtype.signed else unsigned
+        return floats if kind.dtype == types.float32 else signed if kind.dtype.signed else unsigned
 
     def result(left: Any, right: Any) -> Any:
         fits = isinstance(left, _Pack) and (right == left or isinstance(right, types.Number))
@@ -175,7 +214,8 @@ def _define(symbol: Any, floats: str | None, signed: str | None, unsigned: str |
         (kind, other), (left, right) = signature.args, values
         if other != kind:
             right = _repeated(builder, left.type, [context.cast(builder, right, other, kind.dtype)])
-        return getattr(builder, instruction(kind) or "")(left, right)
+        flags = ["contract"] * (kind.dtype == types.float32)  # which allows a fused multiply-add
+        return getattr(builder, instruction(kind) or "")(left, right, flags=flags)
 
     extending.type_callable(symbol)(lambda _: result)
     extending.lower_builtin(symbol, _Pack, types.Any)(emit)

@@ -24,7 +24,8 @@ def shift_and_scale(update: Rails, mean: float, std: float, tail: Rails) -> Rail
     shift, scale = np.float32(mean), np.float32(1 / std)
     for index in range(update.size):
         out[index] = (update[index] - shift) * scale
-    out[update.size :] = tail
+    for index in range(tail.size):  # assigning a slice would take numba seconds to compile
+        out[update.size + index] = tail[index]
     return out
 
 

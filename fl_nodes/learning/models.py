@@ -42,7 +42,7 @@ def mlp(input_shape: Shape, outputs: int) -> nn.Module:
 
 def cnn(input_shape: Shape, outputs: int) -> nn.Module:
     """Two strided convolutions and a hidden layer. Strides cost a quarter of what pooling does."""
-    image = _AsImage(input_shape)
+    image = AsImage(input_shape)
     channels, height, width = image.shape
     layers = nn.Sequential(
         image,
@@ -61,7 +61,7 @@ def cnn(input_shape: Shape, outputs: int) -> nn.Module:
     return layers
 
 
-class _AsImage(nn.Module):
+class AsImage(nn.Module):
     """Views samples as (channels, height, width). A row is a square image or a line of pixels."""
 
     def __init__(self, shape: Shape) -> None:

@@ -10,7 +10,7 @@ import torch
 from dsp.arrays import Float
 from fl_nodes.data.dataset import Batch, Shard, stack
 from fl_nodes.data.schema import Labels
-from fl_nodes.learning.dense import as_dense
+from fl_nodes.learning.compiled.model import as_compiled
 from fl_nodes.learning.isolation import CPU, generator_states, isolated, open_processor
 from fl_nodes.learning.network import WORKING_BYTES, Kept, Network
 from fl_nodes.learning.objective import (
@@ -59,8 +59,8 @@ class Scorer:
     def __init__(self, task: TaskSettings, seed: int, network: Network, test: Shard) -> None:
         self._task, self._network, self._test = task, network, test
         self._key, self._labels = stream_key(seed, task.name, "test"), test.schema.labels
-        self._dense = None if task.metric else as_dense(task, network, [test])
-        self._table = None if self._dense else stack([test])
+        self._compiled = None if task.metric else as_compiled(task, network, [test])
+        self._table = None if self._compiled else stack([test])
         self._replicas, self._metric, self._at_once = Replicas(network), None, True
         if task.metric:
             with isolated(self._key), torch.no_grad():
@@ -73,8 +73,8 @@ class Scorer:
     def score(self, model: Float, kept: Kept) -> Score:
         """A diverged model's loss may be infinite."""
         labels, threads, metric = self._labels, torch.get_num_threads(), None
-        if self._dense:
-            correct, loss = self._dense.score(model, threads)
+        if self._compiled:
+            correct, loss = self._compiled.score(model, threads)
             count = len(self._test) * (labels.outputs if labels.objective == "regression" else 1)
         else:
             processor = open_processor(self._task.compute)

@@ -1,7 +1,7 @@
 """The device side of a task: local training of a batch of devices from the broadcast model.
 
-There are three ways to the same updates. A plain dense stack runs in a compiled loop. Another small
-module runs under ``vmap``, for many devices at once. The rest run one device at a time.
+There are three ways to the same updates. A plain chain of layers runs in a compiled loop. Another
+small module runs under ``vmap``, for many devices at once. The rest run one device at a time.
 """
 
 import warnings
@@ -21,7 +21,7 @@ from dsp.arrays import Float
 from fl_nodes.data.dataset import Batch, Shard, TaskData, load_own_data, stack
 from fl_nodes.data.samples import Held
 from fl_nodes.data.schema import Schema
-from fl_nodes.learning.dense import as_dense
+from fl_nodes.learning.compiled.model import as_compiled
 from fl_nodes.learning.descent import OwnOptimizer
 from fl_nodes.learning.isolation import CPU, generator_states, isolated, open_processor, reseed
 from fl_nodes.learning.local import Device, Round, train_one, train_stack
@@ -55,8 +55,10 @@ def preload(tasks: Iterable[TaskSettings], seed: int) -> None:
         network = Network(task, seed, data.test)
         if task.optimizer not in OPTIMIZERS:
             OwnOptimizer(task.optimizer).make([network.tensor(n) for n in network.trained], 1.0)
-        elif dense := as_dense(task.model_copy(update={"local_steps": 1}), network, [data.test]):
-            dense.train(network.vector(), 0, 0.0, [0], [0], 1)  # which loads the compiled loops
+        elif compiled := as_compiled(
+            task.model_copy(update={"local_steps": 1}), network, [data.test]
+        ):
+            compiled.train(network.vector(), 0, 0.0, [0], [0], 1)  # which loads its loops
 
 
 class Trainer:
@@ -104,7 +106,7 @@ class Trainer:
         if (needed_bytes := 4 * self.length * len(shards)) > _STACK_BYTES:
             what = f"training {len(shards):,} devices of task {task.name!r}"
             check_fits(needed_bytes, what, "Use fewer devices or a smaller model.")
-        self._dense = as_dense(task, network, shards) if task.optimizer == "sgd" else None
+        self._compiled = as_compiled(task, network, shards) if task.optimizer == "sgd" else None
         self._optimizer = None if task.optimizer in OPTIMIZERS else OwnOptimizer(task.optimizer)
         network.module.to(self._processor)
         self._replicas = Replicas(network)
@@ -126,9 +128,9 @@ class Trainer:
         if not len(indices):
             return np.empty((0, self.length), np.float32)
         key, rate = stream_key(self._seed, task.name, "train", round), task.rate(round)
-        if self._dense:
+        if self._compiled:
             shards = [self._position[index] for index in indices]
-            return self._dense.train(model, key, rate, indices, shards, threads)
+            return self._compiled.train(model, key, rate, indices, shards, threads)
         for index in indices:
             if self._before.get(index, (0,))[0] != round:
                 self._before[index] = round, self._kept.get(index, {})

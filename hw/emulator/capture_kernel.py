@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from dsp.arrays import Complex, Float, Int
-from dsp.kernels import ZERO, Rails, kernel, mix_rails, round_and_clip
+from dsp.kernels import ZERO, Rails, kernel, mix_rails, round_and_clip, subroutine
 from dsp.noise_kernels import LANES, add_noise_rows
 from dsp.resample_kernels import SEGMENT, TAPS, TILE, carrier_of, interpolate
 from dsp.signals import add_mixture, add_sources
@@ -50,7 +50,9 @@ def capture(
         variances, images, offsets: Each channel has this noise, and this mixer.
     """
     state = random_words(key, first, 4 * LANES).reshape(4, LANES)
-    spread = np.abs(lags).max()
+    spread = 0.0
+    for lag in lags:
+        spread = max(spread, abs(lag))
     heard = np.empty((min(_ROWS, len(out)), 2 * (TILE + 4 * _MARGIN + 2 * int(spread))), np.float32)
     warped, carrier = np.empty(2 * TILE, np.float32), bank[0]
     for at in range(begin, end, TILE):
@@ -58,8 +60,8 @@ def capture(
         own = slice(knot, knot - (-count // SEGMENT))
         earliest, needed = first + at - begin, count
         if len(places):
-            earliest = math.floor(places[own][0] - spread) - _MARGIN
-            needed = math.ceil(places[own][-1] + spread) + _MARGIN - earliest
+            earliest = math.floor(places[own.start] - spread) - _MARGIN
+            needed = math.ceil(places[own.stop - 1] + spread) + _MARGIN - earliest
             needed = min(needed, heard.shape[1] // 2)
         silent = _is_silent(table, earliest, needed)
         if len(places) and not silent:
@@ -78,14 +80,14 @@ def capture(
                     interpolate(rails, places[own], lags[row] + earliest, carrier, bank, warped)
                     rails = warped
                 rails = rails[: 2 * count]
-                if mirrored:
-                    rails[1::2] *= -1
+                for rail in range(1, mirrored * len(rails), 2):
+                    rails[rail] = -rails[rail]
                 # Noise is white across the whole sampled band, so it comes after the interpolation.
                 add_noise_rows(rails.reshape(1, -1), state, variances[row : row + 1])
                 _convert(rails, images[row], offsets[row], bits, out[row, 2 * at :])
 
 
-@kernel
+@subroutine
 def _is_silent(table: Int, first: int, count: int) -> bool:
     for stretch in range(len(table)):
         if table[stretch, 1] < first + count and table[stretch, 1] + table[stretch, 2] > first:
@@ -93,7 +95,7 @@ def _is_silent(table: Int, first: int, count: int) -> bool:
     return True
 
 
-@kernel
+@subroutine
 def _convert(rails: Rails, image: complex, offset: complex, bits: int, out: Rails) -> None:
     """Take samples through the mixer's imbalance and the ADC."""
     if image != 0 or offset != 0:

@@ -11,7 +11,8 @@ from torch import nn
 
 from airsum_support.errors import AirsumError, InputError
 from airsum_support.plugins import refer
-from fl_nodes.learning import dense, local, replicas, trainer
+from fl_nodes.learning import local, replicas, trainer
+from fl_nodes.learning.compiled import model as compiled_model
 from fl_nodes.learning.coordinator import Coordinator
 from fl_nodes.learning.minibatches import minibatches
 from fl_nodes.learning.settings import TaskSettings
@@ -116,7 +117,7 @@ def test_the_compiled_loop_equals_torch(monkeypatch, ways, objective):
     task = TaskSettings(data="breast-cancer", model=refer(deep), objective=objective, **rule)
     compiled, score = updates(task, range(4)), Coordinator(task, 0).evaluate()
     assert not ways
-    monkeypatch.setattr(dense, "dense_layers", lambda network: None)
+    monkeypatch.setattr(compiled_model, "as_chain", lambda network: None)
     np.testing.assert_allclose(updates(task, range(4)), compiled, atol=2e-5)
     torchs = Coordinator(task, 0).evaluate()
     assert ways and (score.accuracy, score.loss) == pytest.approx((torchs.accuracy, torchs.loss))
@@ -157,7 +158,7 @@ def test_only_a_class_that_is_a_plain_stack_is_compiled(monkeypatch, ways, model
     task = TaskSettings(data="breast-cancer", model=refer(model))
     found = updates(task, [0])
     assert bool(ways) == (model is not Stack)
-    monkeypatch.setattr(dense, "dense_layers", lambda network: None)
+    monkeypatch.setattr(compiled_model, "as_chain", lambda network: None)
     np.testing.assert_allclose(updates(task, [0]), found, atol=2e-5)
 
 
@@ -210,9 +211,11 @@ def test_a_batch_gives_each_device_what_it_gets_alone(ways, middle, values, stac
         assert np.abs(together[0] - together[1]).max() > 0.01
 
 
-@pytest.mark.parametrize("model", ["mlp", "cnn"])
-def test_neither_threads_nor_company_change_a_bit(monkeypatch, threads, model):
-    monkeypatch.setattr(dense, "_WORTH_A_THREAD", 1)
+@pytest.mark.parametrize(("model", "compiled"), [("mlp", True), ("cnn", True), ("cnn", False)])
+def test_neither_threads_nor_company_change_a_bit(monkeypatch, threads, model, compiled):
+    if not compiled:
+        monkeypatch.setattr(compiled_model, "as_chain", lambda network: None)
+    monkeypatch.setattr(compiled_model, "_WORTH_A_THREAD", 1)
     monkeypatch.setattr(replicas, "WORTH_A_THREAD_BYTES", 1)
     task, results = TaskSettings(data="digits", model=model, local_steps=2), []
     for count in (1, 3):
