@@ -1,5 +1,6 @@
 """airsum: its emulator behind the radio interfaces, its server and devices, and its command."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from threadpoolctl import threadpool_limits
 from work import Array
 
 import airsum
+
+COMMAND = Path(sys.executable).with_name("airsum")
 
 
 def channel(taps: int, folded: bool) -> tuple[float, float]:
@@ -91,7 +94,7 @@ def one_round(combiner: str) -> tuple[float, float]:
 def launch(_: float) -> tuple[float, float]:
     """The built-in experiment, which has eight devices, with torch and the emulated air."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [Path(sys.executable).with_name("airsum"), "run", "--json", "--set", "rounds=1"]
+        command = [COMMAND, "run", "--json", "--set", "rounds=1"]
         started_s = time.time()
         with subprocess.Popen(
             [*command, "--out", folder], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -100,6 +103,36 @@ def launch(_: float) -> tuple[float, float]:
             seconds = time.time() - started_s
             process.communicate()
     return seconds, 10 ** (line["nmse_db"] / 10)
+
+
+def _command(words: str, folder: str) -> tuple[float, list[str]]:
+    """Return how long the command takes in this folder, and the lines that it prints."""
+    started_s = time.perf_counter()
+    done = subprocess.run([COMMAND, *words.split()], cwd=folder, capture_output=True, check=True)
+    return time.perf_counter() - started_s, done.stdout.decode().splitlines()
+
+
+def link(options: str) -> tuple[float, float]:
+    """A trial of a million entries on the built-in array."""
+    result = json.loads(_command(f"link --length 1000000 --trials 5 --json {options}", ".")[1][-1])
+    return result["wall_s"], 10 ** (result["nmse_db"] / 10)
+
+
+def run(options: str) -> tuple[float, float]:
+    """The built-in experiment, from the command to its exit."""
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, lines = _command(f"run --json {options}", folder)
+    return seconds, json.loads(lines[-1])["accuracy"]
+
+
+def sweep(options: str = "") -> tuple[float, float]:
+    """24 small points of ``link``, from the command to its exit."""
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, _ = _command(
+            f"sweep --vary array.bits=2,3,4 --seeds 8 --out out {options}", folder
+        )
+        rows = csv.DictReader(Path(folder, "out/sweep.csv").read_text("utf-8-sig").splitlines())
+    return seconds, float(np.mean([10 ** (float(row["nmse_db"]) / 10) for row in rows]))
 
 
 def train(data: str, tasks: int, devices: int, antennas: int, rounds: int) -> tuple[float, float]:
@@ -115,4 +148,13 @@ def train(data: str, tasks: int, devices: int, antennas: int, rounds: int) -> tu
     return (times[-1] - times[0]) / rounds, float(run.tasks["t0"].accuracy[-1])
 
 
-work.answer(channel=channel, study=study, round=one_round, launch=launch, train=train)
+work.answer(
+    channel=channel,
+    study=study,
+    round=one_round,
+    launch=launch,
+    train=train,
+    link=link,
+    run=run,
+    sweep=sweep,
+)
