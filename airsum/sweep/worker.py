@@ -7,6 +7,7 @@ opens radios gets a fork of its own, or a whole new worker where there is no for
 import os
 import threading
 import traceback
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -15,6 +16,7 @@ import msgspec
 
 from airsum.sweep.job import Job, Outcome, perform
 from airsum_support import processes
+from airsum_support.collector import lasting_objects
 from airsum_support.errors import AirsumError
 from airsum_support.processes import Child, Ended
 
@@ -69,11 +71,21 @@ def _answer(request: bytes) -> bytes:
 
     if not job.leaves_traces:
         return work()
-    import_module("fl_nodes.fedavg" if job.kind == "run" else "fl_nodes.server")  # for all forks
+    _load_for_all_forks(job.kind == "run")
     try:
         return processes.in_fork(work)
     except Ended as ending:
         return msgspec.json.encode(Outcome(error=f"its process ended with {ending}"))
+
+
+@cache
+def _load_for_all_forks(training: bool) -> None:
+    with lasting_objects():
+        from dsp.rehearsal import rehearse_receiving
+
+        import_module("fl_nodes.fedavg" if training else "fl_nodes.server")
+        import_module("fl_nodes.control.remote")
+        rehearse_receiving()
 
 
 def _outcome(job: Job, run_folder: Path) -> Outcome:
