@@ -96,9 +96,10 @@ class Spreader:
         from dsp.update_kernels import flip_signs
 
         signs, order = self._pattern
-        symbols = symbols.real if self._mapping == "real" else symbols
-        rails = np.ascontiguousarray(symbols).view(np.float32).reshape(-1)[: self._size]
-        mixed = rails.reshape(self._shape)[np.argsort(order)]
+        symbols = np.ascontiguousarray(symbols).reshape(-1)
+        rails = symbols.real if self._mapping == "real" else symbols.view(np.float32)
+        mixed = np.empty(self._shape, np.float32)
+        mixed[order] = rails[: self._size].reshape(self._shape)
         signal: Float = _dct(mixed, inverse=True).reshape(-1)[:length]
         flip_signs(signal[None], signs, 1 / self._scale, signal[None])
         return signal

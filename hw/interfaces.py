@@ -124,12 +124,23 @@ class Transmitter(Protocol):
     def close(self) -> None: ...
 
 
+def send_if_near(transmitter: Transmitter, start: int, samples: Complex, most_ahead: int) -> bool:
+    """Send a burst unless it lies more than so many samples ahead, and return whether it went."""
+    if near := start - transmitter.position() <= most_ahead:
+        transmitter.send(start, samples)
+    return near
+
+
 @runtime_checkable
-class LendsBuffers(Protocol):
-    """A transmitter may offer memory from which it sends without a copy."""
+class Relayed(Protocol):
+    """A transmitter that another process holds can spare its caller a copy and a round trip."""
 
     def buffer(self, shape: tuple[int, int]) -> Complex:
-        """Return an array to fill, which is the caller's until the next ``send``."""
+        """Return an array to fill, which is the caller's until it is sent."""
+        ...
+
+    def send_if_near(self, start: int, samples: Complex, most_ahead: int) -> bool:
+        """Do what the function of this name does, in the other process."""
         ...
 
 

@@ -20,10 +20,11 @@ from airsum_support.limits import MAX_MESSAGE_BYTES
 from airsum_support.shared_memory import WORTH_A_BLOCK_BYTES, Borrower, Lender, Ticket
 from airsum_support.wire import Arrays, Caller, Endpoint, Listener, Malformed
 from dsp.arrays import Complex
-from hw.interfaces import Outcome, RadioInfo, Transmitter, Trimmable
+from hw.interfaces import Outcome, RadioInfo, Transmitter, Trimmable, send_if_near
 from hw.layout import RadioPlan
 
 _PATIENCE_S = 120.0
+_ANY_DISTANCE = 1 << 62
 _MOST_LENDERS = 32
 """More radios than this send through the socket, because each block takes two open files."""
 _Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_MESSAGE_BYTES)]
@@ -33,6 +34,7 @@ class _Call(msgspec.Struct):
     radio: int
     method: Literal["open", "position", "lend", "send", "confirm", "mute", "trim"]
     start: int = 0
+    most_ahead: int = 0
     ppm: float = 0.0
     shape: tuple[_Size, _Size] = (1, 1)
 
@@ -41,6 +43,7 @@ class _Answer(msgspec.Struct):
     info: RadioInfo | None = None
     position: int = 0
     outcome: Outcome = "late"
+    sent: bool = False
     error: str = ""
     ticket: Ticket | None = None
 
@@ -84,7 +87,8 @@ class TransmitterServer:
                 return _Answer(ticket=self._lenders[call.radio].lend(call.shape))
             case "send":
                 samples = arrays[0] if arrays else self._lenders[call.radio].filled()
-                radio.send(call.start, np.asarray(samples, np.complex64))
+                samples = np.asarray(samples, np.complex64)
+                return _Answer(sent=send_if_near(radio, call.start, samples, call.most_ahead))
             case "confirm":
                 return _Answer(outcome=radio.confirm())
             case "mute":
@@ -156,8 +160,12 @@ class RemoteTransmitter:
         return np.empty(shape, np.complex64) if self._lent is None else self._lent
 
     def send(self, start: int, samples: Complex) -> None:
+        self.send_if_near(start, samples, _ANY_DISTANCE)
+
+    def send_if_near(self, start: int, samples: Complex, most_ahead: int) -> bool:
         self._sending, in_block, self._lent = True, samples is self._lent, None
-        self._call("send", [] if in_block else [np.asarray(samples, np.complex64)], start=start)
+        arrays = [] if in_block else [np.asarray(samples, np.complex64)]
+        return self._call("send", arrays, start=start, most_ahead=most_ahead).sent
 
     def confirm(self) -> Outcome:
         self._sending = False

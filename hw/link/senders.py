@@ -3,6 +3,7 @@
 import cmath
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from dsp.arrays import Complex, Float
 from dsp.frame import Frame
 from dsp.frontend import undo_imbalance
 from dsp.resample import REACH, knots, warp
-from hw.interfaces import LendsBuffers, Outcome, RadioInfo, Transmitter, Trimmable
+from hw.interfaces import Outcome, RadioInfo, Relayed, Transmitter, Trimmable, send_if_near
 from hw.layout import Layout, RadioPlan
 from hw.link.commands import Command, Drive, unpacked
 
@@ -28,7 +29,7 @@ class Sender:
         self.devices = layout.served[plan.index]
         self._symbols: dict[int, Float | Complex] = {}
         self._queued, self._trim_ppm = False, 0.0
-        self._buffer = transmitter.buffer if isinstance(transmitter, LendsBuffers) else None
+        self._relayed = transmitter if isinstance(transmitter, Relayed) else None
 
     def load(self, device: int, symbols: Float | Complex) -> None:
         """Hold a device's payload, ``(symbols, USED)``, for the commands that follow."""
@@ -44,7 +45,7 @@ class Sender:
             return
         start = min(first for *_, first, _ in timed)
         shape = len(self._plan.channels), max(first + count for *_, first, count in timed) - start
-        samples = self._buffer(shape) if self._buffer else np.empty(shape, np.complex64)
+        samples = self._relayed.buffer(shape) if self._relayed else np.empty(shape, np.complex64)
         if len(samples) > 1:
             samples.fill(0)
         for command, exact_start, first, count in timed:
@@ -55,10 +56,10 @@ class Sender:
         self.queue(start, samples)
 
     def queue(self, start: int, samples: Complex) -> None:
-        ahead_s = (start - self.transmitter.position()) / self._plan.sample_rate_hz
-        self._queued = ahead_s < _FARTHEST_AHEAD_S
-        if self._queued:
-            self.transmitter.send(start, samples)
+        send = (
+            self._relayed.send_if_near if self._relayed else partial(send_if_near, self.transmitter)
+        )
+        self._queued = send(start, samples, round(_FARTHEST_AHEAD_S * self._plan.sample_rate_hz))
 
     def confirm(self) -> Outcome:
         queued, self._queued = self._queued, False

@@ -11,6 +11,7 @@ from airsum_support.wire import Endpoint
 from hw.drivers.remote import RemoteTransmitter, TransmitterServer
 from hw.emulator.chains import RX_LEVEL
 from hw.emulator.radios import EmulatedTransmitter
+from hw.link.senders import Sender
 
 LONG = (
     np.random.default_rng(0)
@@ -38,3 +39,18 @@ def test_bursts_that_wait_together_reach_the_receiver_unchanged(make_air, monkey
     wanted = np.concatenate([LONG[0], np.zeros(count + 9), 3 * LONG[0]])
     wanted[count - 9 :][:count] += 2j * LONG[0]
     np.testing.assert_allclose(heard, RX_LEVEL * air.channel.taps(0).item() * wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("relayed", [True, False])
+def test_a_burst_timed_for_a_stream_that_has_restarted_is_late_and_silent(make_air, relayed):
+    air = make_air()
+    radio, plan = EmulatedTransmitter(air.tx[0]), air.tx[0].plan
+    with (
+        closing(TransmitterServer({0: lambda: radio}, Endpoint.private())) as server,
+        closing(RemoteTransmitter(plan, server.endpoint)) as remote,
+    ):
+        sender = Sender(remote if relayed else radio, plan, air.layout)
+        for ahead_s, outcome in (21, "late"), (19, "sent"):
+            sender.queue(air.index() + round(ahead_s * air.rate_hz), LONG[:, :100])
+            assert air.field(0, 10**8)[1].any() == (outcome == "sent")
+            assert sender.confirm() == outcome
