@@ -69,7 +69,7 @@ def _style(series: Series) -> dict[str, Any]:
         style["linestyle"] = (0, series.dashes) if series.dashes else "-"
     if series.kind != "dashed" and series.style is not None:
         style["marker"] = _MARKERS[series.style % len(_MARKERS)]
-        style["markerfacecolor"] = "white" if series.style % 2 else series.color
+        style["markerfacecolor"] = "none" if series.style % 2 else series.color
     if series.kind == "cloud":
         style |= {"markersize": 2, "markeredgewidth": 0.4, "alpha": 0.6}
     return style
