@@ -31,7 +31,7 @@ def refer(value: Any) -> str:
     """Return text as it is, and for any other object a new reference to it."""
     if isinstance(value, str):
         return value
-    name = getattr(value, "__name__", None)
+    name = getattr(value.func if isinstance(value, functools.partial) else value, "__name__", None)
     name = re.sub(r"\W", "", name if isinstance(name, str) else type(value).__name__, flags=re.A)
     reference = f"<object {secrets.token_hex(4)}>:{name if name.isidentifier() else 'object'}"
     _objects[reference] = value

@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError, ValidationInfo, field_validator, mo
 
 from airsum_support.errors import InputError
 from airsum_support.limits import MAX_DEVICES
+from airsum_support.objects import name_of
 from airsum_support.settings import Settings, anchor_plugin, beside, is_plugin
 from fl_nodes.data.schema import Objective
 
@@ -172,7 +173,9 @@ class TaskSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _rate_for_adam(cls, values: Any) -> Any:
-        is_adam = isinstance(values, dict) and values.get("optimizer") == "adam"
+        """Torch's ``Adam`` and ``AdamW``, as classes or by name, count too."""
+        given = values.get("optimizer", "") if isinstance(values, dict) else ""
+        is_adam = "adam" in name_of(str(given)).lower()
         return {"learning_rate": _ADAM_RATE} | values if is_adam else values
 
     @field_validator("name")

@@ -1,11 +1,14 @@
 import subprocess
 import sys
 import tomllib
+from functools import partial
 
 import pytest
 import tomli_w
+import torch
 from pydantic import ValidationError
 
+import airsum
 from fl_nodes.learning.settings import TaskSettings
 
 
@@ -72,3 +75,22 @@ def test_settings_and_schema_need_no_torch():
         "assert not {'torch', 'sklearn'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "rate"),
+    [
+        ("adam", 0.001),
+        ("torch.optim:AdamW", 0.001),
+        (torch.optim.Adam, 0.001),
+        (partial(torch.optim.Adam, amsgrad=True), 0.001),
+        (torch.optim.SGD, 0.1),
+        ("adams_tools:momentum", 0.1),
+    ],
+)
+def test_adam_has_its_own_default_rate_however_it_is_named(optimizer, rate):
+    def task(**more):
+        tasks = [{"data": "digits", "optimizer": optimizer, **more}]
+        return airsum.load_experiment(None, {"task": tasks}).task[0]
+
+    assert task().learning_rate == rate and task(learning_rate=0.5).learning_rate == 0.5
