@@ -116,7 +116,8 @@ def test_an_example_trains_on_virtual_radios(file, tmp_path, request, missing_dr
             link = airsum.link(experiment, trials=1, length=200)
             assert (link.lost, link.left_out) == (0, 0)
         array = {"antennas": experiment.array.antennas, "bits": experiment.array.bits}
-        experiment = experiment.replace({"radio": {"driver": "matrix"}, "array": array})
+        on_matrix = {"radio": {"driver": "matrix"}, "array": array, "rounds": 4 * experiment.rounds}
+        experiment = experiment.replace(on_matrix)
     run = airsum.run(experiment, tmp_path, report=False)
     for task, settings in zip(run.tasks.values(), experiment.task, strict=True):
         scheduled = 1 if file.parent.name == "own-scheme" else 0

@@ -70,7 +70,7 @@ def test_no_other_file_is_overwritten_unless_forced(small, tmp_path):
     airsum.calibrate(small, file, **options)
     content = file.read_bytes()
     with pytest.raises(airsum.InputError, match=r"serial of rx 0 .* --force"):
-        airsum.calibrate(small.replace({"seed": 1}), file, **options)
+        airsum.calibrate(small.replace({"seed": small.seed + 1}), file, **options)
     with pytest.raises(airsum.LinkError):
         airsum.calibrate(small.replace({"channel.snr_db": -40}), file, **options)
     assert file.read_bytes() == content
@@ -126,7 +126,7 @@ def test_bad_options_are_refused_before_any_radio_opens(monkeypatch, settings, o
 def test_a_stored_file_of_version_1_still_holds_and_still_helps():
     """The file is never written again: it stands for what users have kept."""
     file = Path(__file__).with_name("stored") / "cal-1.json"
-    bench = {"task": [{"data": "digits", "devices": 2}], "uplink.combiner": "optimized"}
+    bench = {"task": [{"data": "digits", "devices": 2}], "uplink.combiner": "optimized", "seed": 0}
     bench |= {"array": {"antennas": 4, "bits": 2, "mode": "analog", "bank": "rough"}}
     experiment = airsum.load_experiment(None, bench | {"radio.profile": "shared-clock"})
     assert airsum.check_calibration(experiment, file).holds

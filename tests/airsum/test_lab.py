@@ -10,6 +10,7 @@ import pytest
 import airsum
 
 EXPERIMENT = """
+seed = 0
 rounds = {rounds}
 [[task]]
 data = "digits"

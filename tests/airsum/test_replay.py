@@ -95,7 +95,8 @@ def test_analog_mode_replays_and_exports_the_channels_that_the_emulator_drew(tmp
     assert result.difference_db is None
     with pytest.raises(airsum.InputError, match="capture"):
         airsum.replay(recorded.folder, ["array.bits=1"])
-    true = ChannelModel(recorded.run.experiment.channel, 16, 8, 1e6, 0).draw(2).paths[0, 0].T
+    experiment = recorded.run.experiment
+    true = ChannelModel(experiment.channel, 16, 8, 1e6, experiment.seed).draw(2).paths[0, 0].T
     rows = result.channels[8:]
     norms = np.linalg.norm(rows, axis=1) * np.linalg.norm(true, axis=1)
     assert (np.abs(np.sum(rows * true.conj(), axis=1)) / norms).min() > 0.99

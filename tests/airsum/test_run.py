@@ -14,8 +14,9 @@ def train(folder, overrides, **options):
     return airsum.run(airsum.load_experiment(None, overrides), folder, report=False, **options)
 
 
-def test_the_built_in_experiment_learns_as_well_as_without_the_air(shell):
-    done = shell.run("run", "--out", "air", "--json")
+def test_the_built_in_experiment_learns_as_well_as_without_the_air(shell, pytestconfig):
+    seed = f"seed={pytestconfig.getoption('--seed')}"
+    done = shell.run("run", "--out", "air", "--json", "--set", seed)
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     assert lines == shell.lines("air/metrics.jsonl")
     assert [(x["round"], x["devices"]) for x in lines] == [(n // 2 + 1, 4) for n in range(200)]
@@ -90,7 +91,9 @@ def test_a_script_needs_no_main_guard_and_its_own_objects_train_and_resume(tmp_p
     def resume(script):
         cell = {"__name__": "__main__"}
         exec(script, cell)
-        return airsum.run(cell["experiment"] | {"rounds": 20}, folder, resume=True, report=False)
+        return airsum.run(
+            cell["experiment"] | {"rounds": 20, "seed": 0}, folder, resume=True, report=False
+        )
 
     with pytest.raises(airsum.InputError, match=r"task\.0\.model: Net has changed"):
         resume(SCRIPT.replace("Tanh", "ReLU"))

@@ -26,6 +26,7 @@ from airsum_support.locks import hold
 from dsp.combiners import BUILT_IN
 
 SMALL = {"array.antennas": 4, "task.0.devices": 1, "task.1.devices": 1, "radio.driver": "matrix"}
+SMALL |= {"seed": 0}
 SIZE = {"trials": 2, "length": 200}
 COMBINERS = """
 import os
@@ -97,7 +98,7 @@ def test_anything_that_a_result_depends_on_makes_another_point(plugin, monkeypat
         settings = {"uplink.combiner": f"{plugin}:good"} | (settings or {})
         return points(settings=settings, **options)[0].job.name
 
-    names = [name(), name({"seed": 1}), name({"channel.snr_db": 3}), name(size=(3, 200))]
+    names = [name(), name({"seed": 99}), name({"channel.snr_db": 3}), name(size=(3, 200))]
     names.append(name(kind="run", size=None))
     (plugin.parent / "unrelated.py").write_text("")
     assert name({"channel.snr_db": 20.0}) == names[0]

@@ -16,6 +16,7 @@ from hw.bench import check_serials, open_transmitter
 SMALL = {"task": [{"name": name, "data": "digits", "devices": 2} for name in "ab"]}
 SMALL |= {"array.antennas": 4, "channel.snr_db": 30, "channel.fading": "static"}
 SMALL |= {"radio.profile": "shared-clock"}
+SMALL |= {"channel.model": "rician", "channel.k_factor_db": 10}  # no element is in a deep fade
 FREE = {"radio.profile": "free-running"}
 ANALOG = {"array.mode": "analog", "array.antennas": 8}
 USRP = {"radio.driver": "usrp", "radio.virtual": True}

@@ -106,7 +106,8 @@ def make_rack(stack, make_layout, monkeypatch):
 
     def make(devices=(1,), say=lambda _: None, array=None, **radio):
         radio = {"driver": "pluto", "virtual": True, "profile": "ideal", **radio}
-        layout = make_layout(devices, array=array, channel={"snr_db": 60}, radio=radio)
+        channel = {"snr_db": 60, "model": "rician", "k_factor_db": 30}  # no seed draws a deep fade
+        layout = make_layout(devices, array=array, channel=channel, radio=radio)
         return stack.enter_context(closing(Rack(EmulatedAir(layout), for_scripts=True, say=say)))
 
     return make

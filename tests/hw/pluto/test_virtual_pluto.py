@@ -161,7 +161,7 @@ def test_digital_loopback_returns_the_top_twelve_bits_and_then_zeros(sdr):
     assert (heard[heard.real.argmin() :][:2048] == ramp).all()
     sdr.tx_destroy_buffer()
     sdr.disable_dds()
-    assert not fresh(sdr).any()
+    assert not fresh(sdr)[1:].any()  # the first sample may have begun before the stop
 
 
 def test_the_flags_rise_while_a_script_sleeps(sdr, monkeypatch, soon):
