@@ -28,7 +28,7 @@ def undo_imbalance(row: Complex, image: complex, offset: complex) -> None:
 
 def quantize(row: Complex, bits: int) -> None:
     """A two's-complement converter on each rail, which rounds and clips."""
-    kernels.round_and_clip(row.view(np.float32), np.float32(2 ** (bits - 1)))
+    kernels.round_and_clip(row.view(np.float32), bits)
 
 
 def compress(row: Complex, saturation_dbfs: float) -> None:

@@ -80,9 +80,11 @@ def mix_rails(rails: Rails, direct: complex, image: complex, offset: complex) ->
 
 
 @kernel
-def round_and_clip(rails: Rails, steps: np.float32) -> None:
+def round_and_clip(rails: Rails, bits: int) -> None:
+    # A reciprocal in float32 may be compiled to an approximation, so this one is in float64.
+    steps, step = f32(1 << (bits - 1)), f32(1 / (1 << (bits - 1)))
     for i in range(rails.size):
-        rails[i] = min(max(np.rint(rails[i] * steps), -steps), steps - f32(1)) * (f32(1) / steps)
+        rails[i] = min(max(np.rint(rails[i] * steps), -steps), steps - f32(1)) * step
 
 
 @kernel

@@ -101,6 +101,6 @@ def _convert(rails: Rails, image: complex, offset: complex, bits: int, out: Rail
     if image != 0 or offset != 0:
         mix_rails(rails, 1 + 0j, image, offset)
     if bits:
-        round_and_clip(rails, np.float32(2 ** (bits - 1)))
+        round_and_clip(rails, bits)
     for at in range(len(rails)):
         out[at] = rails[at]
