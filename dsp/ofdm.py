@@ -150,6 +150,8 @@ def modulate_into(
     for places, values, gains in parts:
         if values.shape != (len(places), used):
             raise ValueError(f"{len(places)} symbols cannot be filled from shape {values.shape}")
+        if len(places) and places[-1] >= len(symbols):
+            raise ValueError(f"{len(samples)} samples have no room for symbol {places[-1]}")
         by_band = np.ravel(gains) * complex(numerology.scale)
         each = _rails(by_band.repeat(used // by_band.size).reshape(used))
         prepared.append((_rails(values), each, places, places.searchsorted(bounds).tolist()))

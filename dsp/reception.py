@@ -126,7 +126,8 @@ class Reception:
         def combine(some: list[_Piece]) -> None:
             if in_time:
                 out[:, some[0].place.start : some[-1].place.stop] = self._mix_samples(weights, some)
-            for piece in () if in_time else some:
+                return
+            for piece in some:
                 out[:, piece.place] = self._mix_subcarriers(weights[piece.block], piece)
 
         # A job is long enough to repay its calls, and short enough to stay in the cache.
@@ -149,7 +150,7 @@ class Reception:
     def _mix_samples(self, weights: Complex, pieces: list[_Piece]) -> Complex:
         """Combine the ports in time, once for each band, and keep that band of the result."""
         frame, (_, bands, outputs, ports) = self.frame, weights.shape
-        blocks, firsts, symbols = (np.array(each) for each in list(zip(*pieces, strict=True))[:3])
+        blocks, firsts, symbols = np.array([(p.block, p.first, p.symbols) for p in pieces]).T
         own = weights[blocks].reshape(len(pieces), -1, ports)
         numbers = np.concatenate([np.arange(p.first, p.first + p.symbols) for p in pieces])
         mixed = self._alignment.mixed(own, firsts, symbols)

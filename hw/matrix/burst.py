@@ -13,8 +13,8 @@ from dsp.ofdm import USED
 from dsp.spreading import Spread, Spreader, symbols_of
 
 Signal = Spread | Float | Complex
-_VALUES_AT_ONCE = 1 << 20
-"""Over all ports. It bounds the memory that a long payload on a large array takes."""
+_VALUES_AT_ONCE = 1 << 17
+"""So many values, over all ports, stay in the cache."""
 
 
 class Sent:
@@ -91,7 +91,9 @@ class MatrixBurst:
         return out.reshape(outputs, -1, USED)
 
     def energy(self) -> Float:
-        return np.concatenate([np.sum(y.real**2 + y.imag**2, axis=0) for *_, y in self._pieces()])
+        by_port = (ports.view(np.float32) for *_, ports in self._pieces())
+        squares = np.concatenate([np.einsum("psr,psr->sr", rails, rails) for rails in by_port])
+        return np.asarray(squares[:, ::2] + squares[:, 1::2])
 
     def _combine_first(self, weights: Complex, channel: Complex) -> Complex:
         """Fold the weights into a flat, still channel, and draw only the noise that they pass."""
@@ -114,15 +116,16 @@ class MatrixBurst:
                     self._sent.symbols[:, first : min(first + size, end)],
                     self._truth(first),
                 )
-                if len(channel) == 1:
-                    signal = (channel[0] @ sent.reshape(len(sent), -1)).reshape(ports, -1, USED)
-                else:
-                    signal = (channel @ sent.transpose(2, 0, 1)).transpose(1, 2, 0)
-                noise = np.zeros((ports, signal[0].size), np.complex64)
-                add_noise(noise, rng, self.estimate.noise_var)
+                heard = np.zeros((ports, *sent.shape[1:]), np.complex64)
+                rows = heard.reshape(ports, -1)
+                add_noise(rows, rng, self.estimate.noise_var)
                 part = slice(first - self._cuts[0], first - self._cuts[0] + sent.shape[1])
                 if self._shortcut:  # a second look must see the noise that the first one did
                     weights, passed = self._shortcut
-                    missing = passed[:, part].reshape(len(passed), -1) - weights @ noise
-                    noise += np.linalg.pinv(weights, 1e-5) @ missing
-                yield block, part, signal + noise.reshape(signal.shape)
+                    missing = passed[:, part].reshape(len(passed), -1) - weights @ rows
+                    rows += np.linalg.pinv(weights, 1e-5) @ missing
+                if len(channel) == 1:
+                    rows += channel[0] @ sent.reshape(len(sent), -1)
+                else:
+                    heard += (channel @ sent.transpose(2, 0, 1)).transpose(1, 2, 0)
+                yield block, part, heard

@@ -87,6 +87,8 @@ def test_a_frame_overwrites_every_sample_that_it_is_lent():
     np.testing.assert_allclose(np.delete(grid, pilots, axis=0)[PREAMBLE:], wanted, atol=1e-4)
     with pytest.raises(ValueError, match="cannot be filled"):
         frame.waveform(1, 0, 1, payload[:-1], 1)
+    with pytest.raises(ValueError, match="no room"):
+        frame.waveform(1, 0, 1, payload, 1, lent[: -frame.symbol_samples])
 
 
 def test_the_peak_is_on_either_rail_and_of_either_sign():
