@@ -69,11 +69,16 @@ def judged_nmse(estimate: Float, probes: Float, known: Float) -> float | None:
     error, power = (energy / max(len(known), 1) for energy in energies(probes, known))
     if not power:
         return None
-    surplus = energies(None, estimate)[1] / len(estimate) - energies(None, probes)[1] / len(probes)
+    surplus = _mean_square(estimate) - _mean_square(probes)
     # So few entries show their own power only roughly. The more error, the more sigmas are ignored.
     chance = math.sqrt((4 * power + 2 * error) * error / len(probes)) * 2 * error / power
     surplus = math.copysign(max(abs(surplus) - chance, 0), surplus)
     return error / max(power + surplus, _DEEPEST_CANCELLING * power)
+
+
+def _mean_square(values: Float) -> float:
+    mean, std = moments(values)
+    return mean**2 + std**2
 
 
 def weighted_mean(updates: Sequence[Float], weights: Float) -> Float:

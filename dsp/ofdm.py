@@ -158,7 +158,8 @@ def modulate_into(
     phases, (lower, upper) = _scrambling(used, True), numerology.first_bins
     for piece, (begin, end) in enumerate(pairwise(bounds)):
         for values, each, places, cuts in prepared:
-            own = slice(cuts[piece], cuts[piece + 1])
+            if (own := slice(cuts[piece], cuts[piece + 1])).start == own.stop:
+                continue
             where = first, places[own], prefix + lower, prefix + upper
             fill_bins(values[own], each, phases, *where, symbols.view(np.float32))
         bodies = symbols[begin:end, prefix:]

@@ -35,16 +35,19 @@ def _dct_matrix(size: int) -> Float:
     return np.asarray(fft.dct(np.eye(size), norm="ortho", axis=0), np.float32)
 
 
-def _dct(matrices: Float, inverse: bool) -> Float:
-    """Return the orthonormal DCT over the last two axes. The input may be overwritten."""
+def _transform(matrices: Float, inverse: bool) -> None:
+    """Take the orthonormal DCT over the last two axes, in place."""
     height, width = matrices.shape[-2:]
     if height + width > _DCT_AS_PRODUCT:
         # Many devices spread at once, and the server gathers while they wait.
         transform = partial(fft.idctn, workers=cores()) if inverse else fft.dctn
-        return np.asarray(transform(matrices, axes=(-2, -1), norm="ortho", overwrite_x=True))
+        done = transform(matrices, axes=(-2, -1), norm="ortho", overwrite_x=True)
+        if not np.may_share_memory(done, matrices):  # scipy may work in place, but need not
+            matrices[:] = done
+        return
     left, right = _dct_matrix(height), _dct_matrix(width).T
     left, right = (left.T, right.T) if inverse else (left, right)
-    return left @ (matrices.reshape(-1, width) @ right).reshape(matrices.shape)
+    np.matmul(left, matrices @ right, out=matrices)
 
 
 class Spreader:
@@ -71,19 +74,17 @@ class Spreader:
 
     def spread(self, signal: Float) -> Float | Complex:
         """Return ``(..., symbols, USED)``: float32 with ``real``, and complex64 with ``iq``."""
-        from dsp.update_kernels import flip_signs
+        from dsp.update_kernels import flip_signs, interleave
 
         signs, order = self._pattern
         *rows, length = signal.shape
         if length > self._size:
             raise ValueError(f"{length} entries do not fit a spreader of {self._size}")
-        padded = np.empty((math.prod(rows), self._size), np.float32)
-        entries = np.require(signal, np.float32, ("C", "W")).reshape(len(padded), length)
-        flip_signs(entries, signs, self._scale, padded)
-        mixed = _dct(padded.reshape(*rows, *self._shape), inverse=False)
-        rails = np.empty((*rows, self.symbols * self._per_symbol), np.float32)
-        mixed.take(order, axis=-2, out=rails[..., : self._size].reshape(mixed.shape), mode="clip")
-        rails[..., self._size :] = 0
+        rails = np.empty((math.prod(rows), self.symbols * self._per_symbol), np.float32)
+        entries = np.require(signal, np.float32, ("C", "W")).reshape(len(rails), length)
+        flip_signs(entries, signs, self._scale, rails)
+        _transform(rails[:, : self._size].reshape(-1, *self._shape), inverse=False)
+        interleave(rails, order, self._shape[1])
         symbols = rails.view(np.complex64) if self._mapping == "iq" else rails
         return symbols.reshape(*rows, -1, USED)
 
@@ -100,7 +101,8 @@ class Spreader:
         rails = symbols.real if self._mapping == "real" else symbols.view(np.float32)
         mixed = np.empty(self._shape, np.float32)
         mixed[order] = rails[: self._size].reshape(self._shape)
-        signal: Float = _dct(mixed, inverse=True).reshape(-1)[:length]
+        _transform(mixed, inverse=True)
+        signal = mixed.reshape(-1)[:length]
         flip_signs(signal[None], signs, 1 / self._scale, signal[None])
         return signal
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dsp.arrays import Int
-from dsp.kernels import Rails, kernel
+from dsp.kernels import Rails, kernel, subroutine
 
 
 @kernel
@@ -38,3 +38,26 @@ def flip_signs(entries: Rails, signs: Int, scale: float, out: Rails) -> None:
         for index in range(len(given)):
             flipped[index] = given[index] * (np.float32(signs[index]) * factor)
         flipped[len(given) :] = 0
+
+
+@kernel
+def interleave(matrices: Rails, order: Int, width: int) -> None:
+    """In each flattened matrix, put row ``order[n]`` in the place of row n, cycle by cycle."""
+    first_row = np.empty(width, np.float32)
+    for matrix in matrices:
+        moved = np.zeros(len(order), np.bool_)
+        for first in range(len(order)):
+            if moved[first]:
+                continue
+            place = first
+            _copy(matrix[first * width :], first_row)
+            while not moved[place]:
+                source = first_row if order[place] == first else matrix[order[place] * width :]
+                _copy(source, matrix[place * width :][:width])
+                moved[place], place = True, order[place]
+
+
+@subroutine
+def _copy(source: Rails, target: Rails) -> None:
+    for index in range(len(target)):
+        target[index] = source[index]
