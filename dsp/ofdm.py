@@ -10,6 +10,7 @@ import numpy as np
 from scipy import fft
 
 from dsp.arrays import Complex, Float, Int, Values
+from dsp.transforms import in_place
 
 RMS = 0.18
 """This is the power limit, as a share of full scale. It leaves 18 dB for peaks on each rail."""
@@ -163,8 +164,7 @@ def modulate_into(
             where = first, places[own], prefix + lower, prefix + upper
             fill_bins(values[own], each, phases, *where, symbols.view(np.float32))
         bodies = symbols[begin:end, prefix:]
-        if not np.may_share_memory(done := fft.ifft(bodies, overwrite_x=True), bodies):
-            bodies[:] = done  # scipy may transform in place, but need not
+        in_place(fft.ifft, bodies)
         symbols[begin:end, :prefix] = bodies[:, -prefix:]
 
 

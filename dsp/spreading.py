@@ -16,6 +16,7 @@ from scipy import fft
 from dsp.arrays import Complex, Float, Int, Mapping, Values
 from dsp.ofdm import USED
 from dsp.threads import cores
+from dsp.transforms import in_place
 
 _DCT_AS_PRODUCT = 256
 """Up to this sum of sides, two matrix products are faster than the fast transform."""
@@ -41,9 +42,7 @@ def _transform(matrices: Float, inverse: bool) -> None:
     if height + width > _DCT_AS_PRODUCT:
         # Many devices spread at once, and the server gathers while they wait.
         transform = partial(fft.idctn, workers=cores()) if inverse else fft.dctn
-        done = transform(matrices, axes=(-2, -1), norm="ortho", overwrite_x=True)
-        if not np.may_share_memory(done, matrices):  # scipy may work in place, but need not
-            matrices[:] = done
+        in_place(transform, matrices, axes=(-2, -1), norm="ortho")
         return
     left, right = _dct_matrix(height), _dct_matrix(width).T
     left, right = (left.T, right.T) if inverse else (left, right)

@@ -1,6 +1,7 @@
 """A task whose model is a plain chain, with its samples, ready for the compiled loops."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from dsp.threads import on_threads
 from fl_nodes.data.dataset import Batch, Shard, stack
 from fl_nodes.learning.compiled import kernels
 from fl_nodes.learning.compiled.form import Chain, as_chain
-from fl_nodes.learning.compiled.plan import make_plan
+from fl_nodes.learning.compiled.plan import Plan, make_plan
 from fl_nodes.learning.network import WORKING_BYTES, Network
 from fl_nodes.learning.settings import TaskSettings
 
@@ -26,7 +27,7 @@ class Compiled:
 
     def __init__(self, task: TaskSettings, chain: Chain, shards: list[Shard], table: Batch) -> None:
         self._task, self._products = task, chain.products
-        self._plans = make_plan(chain, task.batch_size), make_plan(chain, _TEST_ROWS)
+        self._plan = cache(partial(make_plan, chain))  # a trainer and a scorer each need only one
         labels, targets = shards[0].schema.labels, table.targets.numpy()
         regression = labels.objective == "regression"
         self._data: kernels.Samples = (
@@ -48,7 +49,8 @@ class Compiled:
         threads: int,
     ) -> NDArray[np.float32]:
         """Return the updates of devices with these indices, which hold these of the shards."""
-        task, plan, packed = self._task, self._plans[0], self._packed(model)
+        task, plan = self._task, self._plan(self._task.batch_size)
+        packed = _packed(plan, model)
         devices = np.array([indices, self._firsts[shards], self._sizes[shards]], np.int64).T.copy()
         rule = np.array([rate, task.weight_decay, task.proximal], np.float32)
         updates = np.empty((len(devices), len(model)), np.float32)
@@ -68,18 +70,20 @@ class Compiled:
 
     def score(self, model: Float, threads: int) -> tuple[int, float]:
         """Return how many samples are classed rightly, and the sum of the losses of all labels."""
-        packed, rows = self._packed(model), np.arange(len(self._data[0]))
+        plan, rows = self._plan(_TEST_ROWS), np.arange(len(self._data[0]))
+        packed = _packed(plan, model)
 
         def work(worker: int, part: Int) -> tuple[int, float]:
-            return kernels.score(self._plans[1], packed, self._data, self._unit, part)
+            return kernels.score(plan, packed, self._data, self._unit, part)
 
         pieces = [rows[n : n + _TEST_ROWS] for n in range(0, len(rows), _TEST_ROWS)]
         worth = self._products * len(rows) > 4 * _WORTH_A_THREAD
         correct, losses = zip(*on_threads(work, pieces, threads if worth else 1), strict=True)
         return sum(correct), sum(losses)
 
-    def _packed(self, model: Float) -> NDArray[np.float32]:
-        return kernels.pack(self._plans[0], np.require(model, np.float32, ("C", "W")))
+
+def _packed(plan: Plan, model: Float) -> NDArray[np.float32]:
+    return kernels.pack(plan, np.require(model, np.float32, ("C", "W")))
 
 
 def as_compiled(task: TaskSettings, network: Network, shards: list[Shard]) -> Compiled | None:
