@@ -1,5 +1,6 @@
 import contextlib
 import json
+import secrets
 import socket
 import subprocess
 import sys
@@ -81,12 +82,18 @@ class Shell:
 
     @staticmethod
     def free_address():
-        """A loopback port whose successor, for the emulated air, is free too."""
+        """A loopback port whose successor, for the emulated air, is free too.
+
+        Both lie below the ports that the system gives to other tests' outgoing connections.
+        """
         while True:
-            with socket.create_server(("127.0.0.1", 0)) as first, socket.socket() as second:
-                port = first.getsockname()[1]
-                if second.connect_ex(("127.0.0.1", port + 1)):
-                    return f"127.0.0.1:{port}"
+            port = 20_000 + 2 * secrets.randbelow(5000)
+            with (
+                contextlib.suppress(OSError),
+                socket.create_server(("127.0.0.1", port)),
+                socket.create_server(("127.0.0.1", port + 1)),
+            ):
+                return f"127.0.0.1:{port}"
 
     def close(self):
         for process in self.started:
